@@ -1,0 +1,1 @@
+"""Efficiencies, histograms, plots and the chi-squared baseline."""

@@ -1,0 +1,1 @@
+"""Arguments and messages. Heavy imports wait until a command runs, so that --help is quick."""

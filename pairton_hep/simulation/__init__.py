@@ -1,0 +1,1 @@
+"""Labelled samples from Pythia 8, through Delphes or a fitted detector response."""

@@ -1,0 +1,131 @@
+"""The fast mode's detector: what hadronisation, soft activity and Delphes do to a parton jet."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from pairton_hep.events import Array, Events
+from pairton_hep.settings import Settings
+from pairton_hep.simulation.tagging import TagRates, flavor_class
+
+JET_PT_MIN = 20.0  # as in Delphes' cards
+SHIPPED = Path(__file__).parent / "responses"
+_SOFT_JETS = 2
+_LEPTON_RESOLUTION, _LEPTON_EFFICIENCY = 0.02, 0.9
+_SOFT_MET = 10.0  # GeV in each direction, on top of what the jets' errors add
+
+
+class Smearing(Settings):
+    """Free parameters, with the values from which a fit starts. L is log(pT / 60 GeV)."""
+
+    scale: float = 1.0
+    scale_slope: float = 0.0
+    """Per unit of L."""
+    scale_curve: float = 0.0
+    """Per unit of L squared."""
+    scale_eta: float = 0.0
+    """Per unit of eta squared, in the central region."""
+    scale_radiated: float = 0.0
+    """Added for jets that are not from a decay; most are gluons, which spread wider."""
+    scale_b: float = 0.0
+    neutrino_b: float = 0.5
+    """The largest share of a b-jet that a neutrino takes."""
+    neutrino_c: float = 0.15
+    stochastic: float = 0.7
+    constant: float = 0.06
+    resolution_eta: float = 0.0
+    underlying: float = 1.5
+    """Mean GeV that soft activity adds."""
+    angle: float = 0.03
+    mass_kept: float = 1.0
+    mass_added: float = 6.0
+    """GeV at 60 GeV, added in quadrature."""
+    mass_slope: float = 0.6
+    mass_spread: float = 0.3
+    mass_b: float = 0.0
+    mass_lost: float = 0.3
+    """The largest share of its mass that a 60 GeV jet loses to the towers' thresholds."""
+    soft_pt: float = 6.0
+    """Slope in GeV of the spectrum of jets from other parton interactions."""
+
+
+class Response(Settings):
+    smearing: Smearing
+    tags: TagRates
+
+    @classmethod
+    def shipped(cls, detector: str) -> Self:
+        return cls.model_validate_json((SHIPPED / f"{detector}.json").read_text())
+
+    @classmethod
+    def of(cls, description: dict[str, Any]) -> Self | None:
+        """The response that a file of the fast mode carries in its description."""
+        return cls.parse(description["response"]) if "response" in description else None
+
+    def apply(self, partons: Events, rng: np.random.Generator) -> Events:
+        """Draw what the detector sees. Every call gives a new draw."""
+        events = smear(partons, self.smearing, rng)
+        return events.with_jets(btag=rng.random(len(events.owner)) < self.tags.of(events))
+
+
+def seen(events: Events, response: Response | None, seed: int) -> Events:
+    """Events as the detector saw them, whether they come from the full or the fast mode."""
+    return response.apply(events, np.random.default_rng(seed)) if response else events
+
+
+def smear(partons: Events, p: Smearing, rng: np.random.Generator) -> Events:
+    """All but the tags. The numbers drawn do not depend on `p`, which keeps a fit smooth."""
+    events = _with_soft_jets(partons, p.soft_pt, rng)
+    pt, eta, phi, mass = (events.jets[name] for name in ("pt", "eta", "phi", "mass"))
+    normal = rng.standard_normal((4, len(pt)), np.float32)
+    heavy = flavor_class(events)
+    log_pt, eta2 = np.clip(np.log(pt / 60), -2, 2), np.minimum(eta**2, 2.5**2)
+
+    scale = p.scale + p.scale_slope * log_pt + p.scale_curve * log_pt**2 + p.scale_eta * eta2
+    scale = scale + p.scale_radiated * (events.jets["label"] == 0) + p.scale_b * (heavy == 2)
+    scale *= 1 - np.array([0, p.neutrino_c, p.neutrino_b])[heavy] * rng.random(len(pt)) ** 5
+    width = np.sqrt(p.stochastic**2 / pt + p.constant**2) * (1 + p.resolution_eta * eta2)
+    ratio = scale * np.exp(width * normal[0])
+    soft = abs(p.underlying) * rng.standard_exponential(len(pt), np.float32)
+    added = p.mass_added * (1 + p.mass_b * (heavy == 2))
+    added = added * np.exp(p.mass_slope * log_pt + p.mass_spread * normal[1])
+    mass2 = ((p.mass_kept * mass) ** 2 + added**2) * ratio**2
+    lost = p.mass_lost * np.exp(-0.5 * log_pt) * rng.random(len(pt)) ** 3
+    angle = p.angle * np.exp(-0.7 * log_pt)
+    jets = {
+        "pt": pt * ratio + soft,
+        "eta": eta + angle * normal[2],
+        "phi": (phi + angle * normal[3] + np.pi) % (2 * np.pi) - np.pi,
+        "mass": np.sqrt(mass2 + 0.08 * soft * pt) * np.maximum(1 - lost, 0),
+    }
+    if "lepton_pt" in events.columns:
+        events = _with_smeared_leptons(events, (jets["pt"] - pt) * np.exp(1j * phi), rng)
+    events = events.with_jets(**{name: values.astype(np.float32) for name, values in jets.items()})
+    return events.keep_jets(jets["pt"] > JET_PT_MIN)
+
+
+def _with_soft_jets(events: Events, slope: float, rng: np.random.Generator) -> Events:
+    size = _SOFT_JETS * len(events)
+    pt = 1 + abs(slope) * rng.standard_exponential(size)
+    soft = {"pt": pt, "eta": rng.normal(0, 2.2, size), "phi": rng.uniform(-np.pi, np.pi, size)}
+    soft["mass"] = 0.12 * pt
+    ends = np.repeat(events.starts + events.counts, _SOFT_JETS)
+    jets = {name: np.insert(values, ends, soft.get(name, 0)) for name, values in events.jets.items()}
+    return Events(events.counts + _SOFT_JETS, jets, events.columns)
+
+
+def _with_smeared_leptons(events: Events, jet_errors: Array, rng: np.random.Generator) -> Events:
+    """Transverse vectors are complex numbers here."""
+    columns, n = dict(events.columns), len(events)
+    columns["lepton_pt"] = columns["lepton_pt"] * (1 + _LEPTON_RESOLUTION * rng.standard_normal(n))
+    columns["n_leptons"] = columns["n_leptons"] * (rng.random(n) < _LEPTON_EFFICIENCY)
+    if "met_pt" in columns:
+        met = columns["met_pt"] * np.exp(1j * columns["met_phi"])
+        met += _SOFT_MET * (rng.standard_normal(n) + 1j * rng.standard_normal(n))
+        np.subtract.at(met, events.owner, jet_errors)
+        columns |= {"met_pt": np.abs(met), "met_phi": np.angle(met)}
+    return replace(events, columns=columns)
