@@ -1,4 +1,4 @@
-"""Run the network on groups of events: batches, threads and devices."""
+"""Run a network on groups of events: batches and devices."""
 
 from __future__ import annotations
 
@@ -8,22 +8,24 @@ from typing import TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pairton_hep.errors import PairtonError
 from pairton_hep.events import Array
 from pairton_hep.model import beam
 from pairton_hep.model.joint import is_exact
-from pairton_hep.model.network import Decoder, Network
-from pairton_hep.parallel import ordered_map
+from pairton_hep.model.network import Network
 from pairton_hep.selection import Group
 
 T = TypeVar("T")
+Assign = Callable[[Tensor], tuple[Tensor, Tensor]]
+"""Like `Network.forward`."""
 Result = tuple[Group, Array, Array]
-"""A batch with what `Network.forward` gave for it."""
+"""A batch, with the jets and the probabilities that it was given."""
 
 # Numbers in the widest intermediate tensor of a batch. On a CPU, smaller batches spend their time in
 # Python and larger ones fall out of the cache. A GPU needs thousands of events to stay busy.
-_CPU_BATCH = 1_500_000
+_CPU_BATCH = 2_000_000
 _GPU_BATCH = 250_000_000
 
 
@@ -34,7 +36,7 @@ def choose_device(name: str) -> torch.device:
     if name != "cpu" and (kind != "cuda" or not (index or "0").isdigit()):
         raise PairtonError(f"no device {name}; use auto, cpu, cuda or cuda:N")
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise PairtonError(f"torch sees no GPU {name}; use --device cpu, or install torch with CUDA")
+        raise PairtonError(f"torch sees no GPU for {name}; use --device cpu, or install torch with CUDA")
     return torch.device(name)
 
 
@@ -43,62 +45,62 @@ def event_size(network: Network, jets: int) -> int:
     config, topology = network.config, network.topology
     tables = network.tables(jets, torch.device("cpu"))
     candidates = max(comb(jets, size) * tables.ways(kind) for kind, size in topology.sizes.items())
-    sizes = [candidates * config.candidate, config.shortlist * len(topology.roots) * config.second_look * 3]
-    sizes.append(tables.tokens**2 * config.pair * (1 if config.operations == ("exchange",) else 8))
-    sizes.append(10 * comb(jets, min(len(topology.slots), jets // 2)) if is_exact(tables) else beam.WIDTH * candidates)
-    return max(sizes)
+    sets = comb(jets, min(len(topology.slots), jets // 2))
+    return max(
+        candidates * config.candidate,
+        3 * config.shortlist * len(topology.roots) * config.second_look,
+        tables.tokens**2 * config.pair * (1 if config.operations == ("exchange",) else 8),
+        10 * sets if is_exact(tables) else beam.WIDTH * candidates,
+    )
 
 
-def _batches(groups: Iterable[Group], network: Network, budget: int) -> Iterator[Group]:
+def run(assign: Assign, groups: list[Group], network: Network, device: torch.device) -> list[Result]:
+    """Apply `assign` to every event, in batches that suit `network` on this device."""
+    budget = _CPU_BATCH if device.type == "cpu" else _GPU_BATCH
+    batches = []
     for group in groups:
         count = -(-len(group) * event_size(network, group.jets.shape[1]) // budget)
         size = -(-len(group) // count)
-        yield from (group[start : start + size] for start in range(0, len(group), size))
+        batches += [group[start : start + size] for start in range(0, len(group), size)]
+    with torch.inference_mode():
+        if device.type == "cpu":
+            results = [(batch, assign(_tensor(batch))) for batch in batches]
+        else:
+            results = _run_on_gpu(assign, batches, device)
+    return [(batch, jets.numpy(), probabilities.numpy()) for batch, (jets, probabilities) in results]
 
 
-def run_on_cpu(network: Network, groups: list[Group], decoder: Decoder, threads: int) -> Iterator[Result]:
-    """Each thread takes whole batches: the tensors are too small to share among threads."""
-
-    def run(batch: Group) -> Result:
-        with torch.inference_mode():
-            jets, probabilities = network(torch.from_numpy(np.ascontiguousarray(batch.inputs)), decoder)
-        return batch, jets.numpy(), probabilities.numpy()
-
-    callers = torch.get_num_threads()
-    try:
-        yield from ordered_map(run, _batches(groups, network, _CPU_BATCH), threads, lambda: torch.set_num_threads(1))
-    finally:
-        torch.set_num_threads(callers)
+def _tensor(batch: Group) -> Tensor:
+    return torch.from_numpy(np.ascontiguousarray(batch.inputs))
 
 
-def run_on_gpu(network: Network, groups: list[Group], decoder: Decoder, device: torch.device) -> Iterator[Result]:
-    """Queue every batch, with copies through pinned memory on a second stream, and wait once."""
+def _run_on_gpu(
+    assign: Assign, batches: list[Group], device: torch.device
+) -> list[tuple[Group, tuple[Tensor, Tensor]]]:
+    """Queue every batch, with uploads from pinned memory on a second stream, and wait once."""
     compute, upload = torch.cuda.current_stream(device), torch.cuda.Stream(device)
 
-    def run(batch: Group) -> tuple[Group, torch.Tensor, torch.Tensor]:
+    def queue(batch: Group) -> tuple[Group, tuple[Tensor, Tensor]]:
         with torch.cuda.stream(upload):
-            pinned = torch.from_numpy(np.ascontiguousarray(batch.inputs)).pin_memory()
-            inputs = pinned.to(device, non_blocking=True)
+            inputs = _tensor(batch).pin_memory().to(device, non_blocking=True)
         compute.wait_stream(upload)
         inputs.record_stream(compute)
-        with torch.inference_mode():
-            jets, probabilities = (t.to("cpu", non_blocking=True) for t in network(inputs, decoder))
-        return batch, jets, probabilities
+        jets, probabilities = (result.to("cpu", non_blocking=True) for result in assign(inputs))
+        return batch, (jets, probabilities)
 
-    queued = list(halving(run, _batches(groups, network, _GPU_BATCH)))
+    results = list(halving(queue, batches))
     compute.synchronize()
-    for batch, jets, probabilities in queued:
-        yield batch, jets.numpy(), probabilities.numpy()
+    return results
 
 
-def halving(run: Callable[[Group], T], batches: Iterable[Group]) -> Iterator[T]:
-    """Run each batch, or its halves if the device is out of memory."""
+def halving(function: Callable[[Group], T], batches: Iterable[Group]) -> Iterator[T]:
+    """Apply a function to each batch, or to its halves if the device is out of memory."""
     for batch in batches:
         try:
-            result = [run(batch)]
+            result = [function(batch)]
         except torch.OutOfMemoryError:
             if len(batch) == 1:
                 raise PairtonError("the GPU has no memory to spare; use --device cpu") from None
             result = []  # retry outside the handler, whose traceback still holds the tensors
         middle = len(batch) // 2
-        yield from result or halving(run, [batch[:middle], batch[middle:]])
+        yield from result or halving(function, [batch[:middle], batch[middle:]])

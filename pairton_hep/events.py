@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -60,6 +60,17 @@ class Events:
             {name: values[mask] for name, values in self.columns.items()},
         )
 
+    def split(self, size: int) -> Iterator[Events]:
+        """Chunks of at most `size` events; always at least one."""
+        edges = np.append(self.starts, self.counts.sum())
+        for start in range(0, max(len(self), 1), size):
+            stop = min(start + size, len(self))
+            yield Events(
+                self.counts[start:stop],
+                {name: values[edges[start] : edges[stop]] for name, values in self.jets.items()},
+                {name: values[start:stop] for name, values in self.columns.items()},
+            )
+
     @staticmethod
     def concatenate(parts: Sequence[Events]) -> Events:
         """Join chunks, keeping the columns that all of them have."""
@@ -73,6 +84,18 @@ class Events:
             join([part.jets for part in parts]),
             join([part.columns for part in parts]),
         )
+
+
+def gathered(chunks: Iterable[Events], size: int) -> Iterator[Events]:
+    """Join small chunks until they have at least `size` events."""
+    held: list[Events] = []
+    for chunk in chunks:
+        held.append(chunk)
+        if sum(map(len, held)) >= size:
+            yield Events.concatenate(held)
+            held = []
+    if held:
+        yield Events.concatenate(held)
 
 
 def own_input(name: str) -> str:

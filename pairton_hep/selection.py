@@ -17,6 +17,7 @@ from pairton_hep.truth import delta_r
 
 LARGEST_MOMENTUM = 50_000.0  # GeV: a beam of the largest collider that Delphes has a card for
 LARGEST_ETA = 10.0
+LARGEST_PHI = 4 * np.pi
 LEPTON_CLEARANCE = 0.4
 
 
@@ -62,14 +63,14 @@ class Group:
 
 @dataclass(frozen=True)
 class Selected:
-    mask: Array
-    """The jets that pass, before the cap on their number."""
+    usable: Array
+    """The events that will get candidates."""
     status: Array
     groups: list[Group]
 
 
 def select(events: Events, selection: Selection, topology: Topology, max_jets: int) -> Selected:
-    mask, bad = _passing_jets(events, selection, topology)
+    mask, bad = passing_jets(events, selection, topology)
     counts = events.count(mask)
     status = np.zeros(len(events), np.int32)
     status[counts < len(topology.slots)] |= Status.TOO_FEW_JETS
@@ -92,10 +93,10 @@ def select(events: Events, selection: Selection, topology: Topology, max_jets: i
     for parts in by_size.values():
         rows, jets = map(np.concatenate, zip(*parts, strict=True))
         groups.append(Group(rows, jets, _inputs(events, rows, jets, topology)))
-    return Selected(mask, status, groups)
+    return Selected(usable, status, groups)
 
 
-def _passing_jets(events: Events, selection: Selection, topology: Topology) -> tuple[Array, Array]:
+def passing_jets(events: Events, selection: Selection, topology: Topology) -> tuple[Array, Array]:
     """The jets that pass, and those that no cut rejects but that have an impossible value."""
     pt, eta, phi, mass = (events.jets[name] for name in KINEMATICS)
     cut = (np.isfinite(pt) & (pt <= selection.pt_min)) | (
@@ -108,7 +109,7 @@ def _passing_jets(events: Events, selection: Selection, topology: Topology) -> t
         distance = delta_r(eta, phi, lepton["lepton_eta"], lepton["lepton_phi"])
         cut |= (distance < LEPTON_CLEARANCE) & (lepton["n_leptons"] == 1)
     sound = (np.abs(pt) < LARGEST_MOMENTUM) & (np.abs(mass) < LARGEST_MOMENTUM)
-    sound &= (np.abs(eta) < LARGEST_ETA) & (np.abs(phi) < 4 * np.pi)
+    sound &= (np.abs(eta) < LARGEST_ETA) & (np.abs(phi) < LARGEST_PHI)
     for name in topology.jet_inputs:
         sound &= np.isfinite(events.jets[own_input(name)])
     return ~cut & sound, ~cut & ~sound

@@ -18,6 +18,10 @@ class Settings(BaseModel):
         except ValidationError as error:
             raise PairtonError("; ".join(map(_describe, error.errors()[:3]))) from None
 
+    def updated(self, **changes: Any) -> Self:
+        """A copy with those of the changes that are not None."""
+        return self.parse(self.model_dump() | {k: v for k, v in changes.items() if v is not None})
+
 
 def _describe(problem: Any) -> str:
     message = {

@@ -33,6 +33,7 @@ JETS = ("b", "jet")
 LEPTONS = ("lepton", "neutrino")
 MOST_SLOTS = 12
 MOST_SLOTS_PER_RESONANCE = 4
+_RESERVED = ("event", "prob", "status", "entry", "weight", "selected", "type", "fields", "layout", "mask")
 _SHIPPED = Path(__file__).parent / "topologies"
 
 Pattern = tuple[str, ...]
@@ -86,7 +87,7 @@ class Topology(Settings):
         for kind in self.resonances:
             if not re.fullmatch(r"[A-Z][A-Za-z0-9]*", kind):
                 raise ValueError(f"resonances.{kind}: use letters and digits, with a capital first")
-        fields = [self.field(kind) for kind in self.resonances] + ["prob", "status", "entry"]
+        fields = [self.field(kind) for kind in self.resonances] + list(_RESERVED)
         for kind in self.resonances:
             if fields.count(self.field(kind)) > 1:
                 raise ValueError(f"resonances.{kind}: the output already has this name")

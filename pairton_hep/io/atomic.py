@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import secrets
 from collections.abc import Iterator
@@ -29,11 +30,13 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary name, which takes the place of `path` if the block completes.
 
     A symbolic link is followed and kept. The temporary file is hidden and does not end in the usual
-    suffix, so that one left by a kill is never picked up by ``*.root``.
+    suffix, so that one left by a kill is never picked up by ``*.root``; the next run removes it.
     """
     path = path.resolve()
     temporary = path.with_name(f".{path.name[:200]}.{secrets.token_hex(4)}.part")
     try:
+        for stale in path.parent.glob(f".{glob.escape(path.name[:200])}.{'[0-9a-f]' * 8}.part"):
+            stale.unlink(missing_ok=True)
         temporary.touch(exist_ok=False)
         yield temporary
         with temporary.open("rb") as file:

@@ -10,13 +10,11 @@ from typing import Any, Self
 import awkward as ak
 import h5py
 import numpy as np
-import uproot
 
 from pairton_hep.errors import PairtonError, listing
 from pairton_hep.events import Events
-from pairton_hep.io.atomic import replacing
 from pairton_hep.io.ntuple import SAMPLE_KEY, Ntuple
-from pairton_hep.io.root import is_url, reading
+from pairton_hep.io.root import creating, is_url, reading
 from pairton_hep.layout import Columns, Layout
 from pairton_hep.topology import JETS, Topology
 
@@ -101,7 +99,7 @@ class SpanetFile:
 def write_labelled(path: Path, chunks: Iterable[Events], description: dict[str, Any]) -> int:
     """Write a flat ntuple with the branch names of the paper's data set; return its length."""
     entries = 0
-    with replacing(path) as temporary, temporary.open("r+b") as handle, uproot.recreate(handle) as file:
+    with creating(path) as file:
         for events in chunks:
             jets = {name: events.jets[key].astype(dtype) for key, (name, dtype) in _BRANCHES.items()}
             branches = {"jet": ak.unflatten(ak.zip(jets), events.counts)}

@@ -11,6 +11,7 @@ from typing import Any
 import uproot
 
 from pairton_hep.errors import PairtonError, first_line, listing
+from pairton_hep.io.atomic import replacing
 
 FRIEND_TREE = "Pairton"
 _USUAL_TREES = ("Delphes", "Events", "CollectionTree")
@@ -51,6 +52,13 @@ def open_root(source: str | Path) -> Any:
                 raise PairtonError("is not a ROOT file; give a Delphes, NanoAOD or flat ntuple")
         # Opened here, because uproot and fsspec give a meaning to ':' and '[' in a name.
         return uproot.open(Path(source).open("rb"), array_cache=None)
+
+
+@contextmanager
+def creating(path: Path) -> Iterator[Any]:
+    """Yield a new ROOT file, which appears under `path` only when the block completes."""
+    with replacing(path) as temporary, temporary.open("r+b") as handle, uproot.recreate(handle) as file:
+        yield file
 
 
 def find_tree(file: Any, name: str | None) -> str:

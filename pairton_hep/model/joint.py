@@ -8,6 +8,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from pairton_hep.model import kinematics
 from pairton_hep.model.beam import BeamSearch
 from pairton_hep.model.exact import ExactSearch, table_entries
 from pairton_hep.model.tables import Tables, parts
@@ -106,6 +107,16 @@ class Posterior:
         return {kind: (weight / self.total).clamp(0, 1) for kind, weight in weights.items()}
 
 
+def by_descending_pt(assignment: Tensor, momenta: Tensor, tables: Tables) -> Tensor:
+    """Order interchangeable roots, given the tokens' momenta [4, tokens, batch]."""
+    complete, ordered = tables.topology.patterns[0], []
+    for kind in dict.fromkeys(complete):
+        alike = assignment[complete.index(kind) :][: complete.count(kind)]
+        _, pt2 = kinematics.squares((tables.membership(kind)[alike].mT * momenta[:, None]).sum(2))
+        ordered.append(alike.gather(0, pt2.topk(complete.count(kind), dim=0).indices))
+    return torch.cat(ordered)
+
+
 def descend(assignment: Tensor, tables: Tables) -> dict[int, Tensor]:
     """The candidate of every node that has jets, from those of the roots."""
     topology = tables.topology
@@ -117,3 +128,11 @@ def descend(assignment: Tensor, tables: Tables) -> dict[int, Tensor]:
                 if name in topology.sizes:
                     chosen[next(children)] = index[chosen[position]]
     return dict(sorted(chosen.items()))
+
+
+def slot_table(assignment: Tensor, tables: Tables) -> Tensor:
+    """[batch, slots]: the jet in each slot of a complete assignment."""
+    topology = tables.topology
+    chosen = dict(zip(topology.roots, assignment, strict=True))
+    nodes = [(topology.nodes[i], chosen[i]) for i in sorted(chosen)]
+    return torch.cat([tables.members(n.kind)[c, : len(n.slots)] for n, c in nodes], 1) - tables.first_jet

@@ -13,7 +13,7 @@ from pairton_hep.model import features, graphs
 from pairton_hep.model.config import ModelConfig
 from pairton_hep.model.heads import CandidateHead, EdgeHead, PatternHead
 from pairton_hep.model.iterative import decode_greedily
-from pairton_hep.model.joint import Posterior, descend, search
+from pairton_hep.model.joint import Posterior, by_descending_pt, descend, search, slot_table
 from pairton_hep.model.layers import Embedding, soft_clamp
 from pairton_hep.model.pairformer import Pairformer, State, outer_sum
 from pairton_hep.model.second_look import FirstLook, SecondLook
@@ -129,15 +129,11 @@ class Network(nn.Module):
         tables, posterior = encoding.tables, self.posterior(encoding)
         assignment = posterior.best() if decoder == "joint" else self._iterate(encoding, Votes(posterior))
 
+        assignment = by_descending_pt(assignment, encoding.features.momenta, tables)
         nodes, marginals = descend(assignment, tables), posterior.marginals()
-        kinds = {i: self.topology.nodes[i].kind for i in nodes}
-        probabilities = [marginals[kinds[i]].gather(0, c[None])[0] for i, c in nodes.items()]
-        jets = [
-            tables.members(kinds[i])[nodes[i], : self.topology.sizes[kinds[i]]]
-            for i in sorted(self.topology.roots)
-        ]
+        probabilities = [marginals[self.topology.nodes[i].kind].gather(0, c[None])[0] for i, c in nodes.items()]
         probabilities.append(posterior.probability(assignment))
-        return torch.cat(jets, 1) - tables.first_jet, torch.stack(probabilities, 1)
+        return slot_table(assignment, tables), torch.stack(probabilities, 1)
 
     def _iterate(self, encoding: Encoding, votes: Votes) -> Tensor:
         first = self.edge_logits(encoding, votes, None)

@@ -40,7 +40,8 @@ def run_showers(setup: Setup, events: int, seed: int, folder: Path) -> Events:
     hard = partons.jets["pt"] > _LABEL_PT_MIN
     label = np.zeros(len(hard), np.int8)
     label[hard] = label_jets(partons.keep_jets(hard), record, setup.topology)
-    return partons.with_jets(label=label, flavor=_flavor(partons, record))
+    partons = partons.with_jets(label=label, flavor=_flavor(partons, record))
+    return partons.keep(partons.columns["n_leptons"] == 1) if setup.topology.leptons else partons
 
 
 def _distances(partons: Events, record: Particles, chosen: Array) -> tuple[Array, Array, Array]:

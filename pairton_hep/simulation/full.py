@@ -71,11 +71,10 @@ def _card(setup: Setup, seed: int, truth: bool) -> str:
         text += _TRUTH.format(resonances=" ".join(map(str, sorted(codes))))
         modules += ["PairtonResonances", "PairtonProducts", "PairtonTruth"]
         written.append("add Branch PairtonTruth/particles Particle GenParticle")
-    if setup.radius:
-        text += f"\nmodule FastJetFinder FastJetFinder {{ set ParameterR {setup.radius} }}"
     return "\n".join(
         [
             text,
+            f"module FastJetFinder FastJetFinder {{ set ParameterR {setup.radius} }}",
             f"set RandomSeed {seed}",
             f"set ExecutionPath {{{' '.join(modules)} PairtonWriter}}",
             "module TreeWriter PairtonWriter {",

@@ -73,8 +73,8 @@ class Setup:
     installation: Installation
     topology: Topology
     card: Path
-    radius: float | None
-    """None keeps the card's own."""
+    radius: float
+    """Of the jets. It replaces the card's own."""
     settings: tuple[str, ...]
 
     @classmethod
@@ -97,7 +97,10 @@ class Setup:
             return cls(installation, topology, path, radius, (*common, *showers, *extra))
         if not Path(detector).is_file():
             raise PairtonError(f"no detector {detector}; give a card or one of {listing(DETECTORS)}")
-        return cls(installation, topology, Path(detector).resolve(), None, (*common, *extra))
+        finder = r"module\s+FastJetFinder\s+FastJetFinder\s*\{[^}]*?^\s*set\s+ParameterR\s+([\d.]+)"
+        if not (own := re.search(finder, Path(detector).read_text(errors="replace"), re.MULTILINE)):
+            raise PairtonError(f"{detector} must have a module FastJetFinder that sets ParameterR")
+        return cls(installation, topology, Path(detector).resolve(), float(own[1]), (*common, *extra))
 
     def seeded(self, seed: int) -> tuple[str, ...]:
         return (*self.settings, "Random:setSeed = on", f"Random:seed = {seed}")

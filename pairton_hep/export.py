@@ -1,0 +1,222 @@
+"""ONNX for C++ frameworks: raw jets in, indices and probabilities out.
+
+The network is exported once for each multiplicity, so that its index tables are constants. A small
+graph around these selects and sorts the jets, and sends each event to the copy that fits it.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.compose
+import onnx.parser
+import onnxruntime
+import torch
+from torch import Tensor, nn
+
+from pairton_hep import engine
+from pairton_hep.errors import PairtonError
+from pairton_hep.events import KINEMATICS, Array, Events, own_input
+from pairton_hep.io.atomic import replacing
+from pairton_hep.model.network import Decoder, Network
+from pairton_hep.reconstruct import Pairton
+from pairton_hep.selection import LARGEST_ETA, LARGEST_MOMENTUM, LARGEST_PHI, Selection, select
+
+FORMAT_VERSION = 1
+_OPSET = 18
+_CHECKED_PER_SIZE = 40
+
+
+class _Prepare(nn.Module):
+    """What `selection.select` does, on padded tensors."""
+
+    def __init__(self, network: Network, selection: Selection, max_jets: int) -> None:
+        super().__init__()
+        self.topology, self.selection, self.max_jets = network.topology, selection, max_jets
+
+    def forward(self, *given: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The network's inputs, each sorted jet's position in the user's list, and their number."""
+        per_jet = 5 + len(self.topology.jet_inputs)
+        jets = nn.functional.pad(torch.stack(given[:per_jet]), (0, self.max_jets))
+        pt, eta, phi, mass = jets[:4]
+        good = (pt > self.selection.pt_min) & (eta.abs() < min(self.selection.eta_max, LARGEST_ETA))
+        good &= (pt < LARGEST_MOMENTUM) & (mass.abs() < LARGEST_MOMENTUM) & (phi.abs() < LARGEST_PHI)
+        for own in jets[4:]:
+            good &= own.abs() < torch.inf
+        jets = torch.where(good, jets, 0.0)
+        order = torch.ones_like(good, dtype=torch.int64).cumsum(1) - 1
+        for key in (4, 3, 2, 1, 0):  # ONNX sorts stably, so earlier keys break the ties of later ones
+            order = order.gather(1, jets[key].gather(1, order).sort(descending=True).indices)
+        order = order[:, : self.max_jets]
+        inputs = jets.gather(2, order.expand(per_jet, -1, -1)).mT
+        inputs = torch.cat([inputs[:3], inputs[3:4].clamp(min=0), inputs[4:]])
+        if self.topology.leptons:
+            leptons = nn.functional.pad(given[-1].permute(2, 1, 0), (0, 0, 0, 0, 0, per_jet - 3))
+            inputs = torch.cat([leptons, inputs], 1)
+        per_event = given[per_jet:][: len(self.topology.event_inputs)]
+        inputs = torch.cat([inputs, *(column.expand_as(inputs[:1]) for column in per_event)])
+        return inputs, order, good.sum(1).clamp(max=self.max_jets)
+
+
+class _Assign(nn.Module):
+    def __init__(self, network: Network, decoder: Decoder) -> None:
+        super().__init__()
+        self.network, self.decoder = network, decoder
+
+    def forward(self, inputs: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:
+        jets, probabilities = self.network(inputs, self.decoder)
+        return order.gather(1, jets), probabilities
+
+
+def _graph(
+    module: nn.Module, example: tuple[Tensor, ...], shapes: object, inputs: list[str], outputs: list[str]
+) -> onnx.ModelProto:
+    module.eval()(*example)  # builds the index tables, so that they are traced as constants
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            module, example, dynamic_shapes=shapes, input_names=inputs, output_names=outputs, opset_version=_OPSET, verbose=False  # type: ignore[arg-type]
+        )
+    assert program is not None
+    model = program.model_proto
+    del model.graph.value_info[:]
+    for node in model.graph.node:
+        del node.metadata_props[:]  # stack traces, with the paths of this machine
+    return model
+
+
+def _dispatch(core: onnx.ModelProto, n: int, tokens: int) -> list[onnx.NodeProto]:
+    """Nodes that fill the rows of the events with `n` jets into the results so far."""
+    p, index, prob = f"n{n}_", f"index{n - 1}", f"prob{n - 1}"
+    graph = onnx.parser.parse_graph(f"""
+        dispatch () => () {{
+            {p}n = Constant <value_int = {n}> ()
+            {p}tokens = Constant <value_ints = [{tokens}]> ()
+            {p}mine = Equal (count, {p}n)
+            {p}found = NonZero ({p}mine)
+            {p}rows = Squeeze ({p}found, zero)
+            {p}size = Size ({p}rows)
+            {p}any = Cast <to = 9> ({p}size)
+            index{n}, prob{n} = If ({p}any) <
+                then_branch = run () => (int64[?, ?] {p}new_index, float[?, ?] {p}new_prob) {{
+                    {p}cut = Slice (sorted, zero, {p}tokens, one)
+                    {p}inputs = Gather <axis = 2> ({p}cut, {p}rows)
+                    {p}order = Gather <axis = 0> (order, {p}rows)
+                    {p}at = Transpose ({p}found)
+                    {p}new_index = ScatterND ({index}, {p}at, {p}index)
+                    {p}new_prob = ScatterND ({prob}, {p}at, {p}prob)
+                }},
+                else_branch = skip () => (int64[?, ?] {p}old_index, float[?, ?] {p}old_prob) {{
+                    {p}old_index = Identity ({index})
+                    {p}old_prob = Identity ({prob})
+                }}
+            >
+        }}""")
+    branch, inner = graph.node[-1].attribute[0].g, onnx.compose.add_prefix_graph(core.graph, p)
+    nodes = [*branch.node[:-2], *inner.node, *branch.node[-2:]]
+    del branch.node[:]
+    branch.node.extend(nodes)
+    branch.initializer.extend(inner.initializer)
+    return list(graph.node)
+
+
+def _random_events(network: Network, max_jets: int) -> tuple[Events, dict[str, Array]]:
+    """Unsorted events of every multiplicity, as `Events` and as the graph's inputs."""
+    topology, rng = network.topology, np.random.default_rng(0)
+    counts = np.repeat(np.arange(max_jets + 3), _CHECKED_PER_SIZE)
+    shape = (len(counts), counts.max())
+    pt = 22 + rng.exponential(50, shape)
+    values = (pt, rng.normal(0, 1, shape), rng.uniform(-np.pi, np.pi, shape), pt * rng.uniform(0.05, 0.2, shape))
+    jets = dict(zip(KINEMATICS, values, strict=True)) | {"btag": rng.random(shape) < 0.25}
+    jets |= {own_input(name): rng.random(shape) for name in topology.jet_inputs}
+    real = np.arange(shape[1]) < counts[:, None]
+    columns = {own_input(name): rng.random(len(counts)) for name in topology.event_inputs}
+    feed = {k.replace(":", "_"): v.astype(np.float32) for k, v in ({k: v * real for k, v in jets.items()} | columns).items()}
+    if topology.leptons:  # far forward, where it is near no jet
+        columns |= {"n_leptons": np.ones(len(counts)), "lepton_pt": pt[:, 0], "lepton_eta": np.full(len(counts), 4.0)}
+        columns |= {"lepton_phi": jets["phi"][:, 0], "met_pt": pt[:, 1], "met_phi": jets["phi"][:, 2]}
+        feed["leptons"] = np.ones((len(counts), len(topology.leptons), 3), np.float32)
+    return Events(counts, {k: v[real].astype(np.float32) for k, v in jets.items()}, columns), feed
+
+
+def _check(model: bytes, pairton: Pairton, max_jets: int) -> int:
+    network = pairton.model.network
+    events, feed = _random_events(network, max_jets)
+    groups = select(events, pairton.selection, network.topology, max_jets).groups
+    index = np.full((len(events), len(network.topology.slots)), -1)
+    prob = np.zeros((len(events), 1 + sum(bool(node.slots) for node in network.topology.nodes)))
+    for batch, jets, probabilities in engine.run(lambda x: network(x, pairton.decoder), groups, network, torch.device("cpu")):
+        index[batch.events] = np.take_along_axis(batch.jets, jets, 1) - events.starts[batch.events, None]
+        prob[batch.events] = probabilities
+        if "leptons" in feed:
+            feed["leptons"][batch.events] = batch.inputs[:3, : len(network.topology.leptons)].T
+    got_index, got_prob = onnxruntime.InferenceSession(model).run(None, feed)
+    agree = np.all(got_index == index, axis=1) & np.all(np.abs(got_prob - prob) < 1e-3, axis=1)
+    if np.sum(~agree) > 1:  # one near tie may fall either way
+        raise PairtonError(f"the export differs from torch in {np.sum(~agree)} events; please report this")
+    return int(agree.sum())
+
+
+def export_onnx(
+    pairton: Pairton, path: Path, max_jets: int | None = None, progress: Callable[[int, int], None] = lambda done, total: None
+) -> int:
+    """Write the graph if it agrees with torch; return on how many events it did."""
+    network, topology = pairton.model.network, pairton.topology
+    slots, max_jets = len(topology.slots), max_jets or network.config.max_jets
+    if not slots <= max_jets <= network.config.max_jets:
+        raise PairtonError(f"--max-jets must be from {slots} to {network.config.max_jets}")
+    _, feed = _random_events(network, max_jets)
+    given = tuple(torch.from_numpy(values[-7:]) for values in feed.values())
+    events, jets = torch.export.Dim("events"), torch.export.Dim("jets")
+    prepare = _Prepare(network, pairton.selection, max_jets)
+    shapes = (tuple({0: events, 1: jets} if t.ndim == 2 else {0: events} for t in given),)
+    model = _graph(prepare, given, shapes, list(feed), ["sorted", "order", "count"])
+
+    inputs, order, _ = prepare(*given)
+    columns = 1 + sum(bool(node.slots) for node in topology.nodes)
+    start = onnx.parser.parse_graph(f"""
+        start () => (int64[events, {slots}] jet_index, float[events, {columns}] probability) {{
+            zero = Constant <value_ints = [0]> ()
+            one = Constant <value_ints = [1]> ()
+            slots = Constant <value_ints = [{slots}]> ()
+            columns = Constant <value_ints = [{columns}]> ()
+            length = Shape (count)
+            index_shape = Concat <axis = 0> (length, slots)
+            prob_shape = Concat <axis = 0> (length, columns)
+            index{slots - 1} = ConstantOfShape <value = int64[1] {{-1}}> (index_shape)
+            prob{slots - 1} = ConstantOfShape <value = float[1] {{0}}> (prob_shape)
+            jet_index = Identity (index{max_jets})
+            probability = Identity (prob{max_jets})
+        }}""")
+    model.graph.node.extend(start.node[:-2])
+    for n in range(slots, max_jets + 1):
+        progress(n - slots, max_jets + 1 - slots)
+        tokens = len(topology.leptons) + n
+        example = inputs[:, :tokens].contiguous(), order.contiguous()
+        auto = torch.export.Dim.DYNAMIC
+        core = _graph(_Assign(network, pairton.decoder), example, ({2: auto}, {0: auto}), ["inputs", "order"], ["index", "prob"])
+        model.graph.node.extend(_dispatch(core, n, tokens))
+    model.graph.node.extend(start.node[-2:])
+    del model.graph.output[:]
+    model.graph.output.extend(start.output)
+
+    description = {
+        "format_version": FORMAT_VERSION,
+        "model": {"name": pairton.model.name, "sha256": pairton.model.checksum},
+        "topology": topology.model_dump(),
+        "options": {"decoder": pairton.decoder, "max_jets": max_jets} | pairton.selection.model_dump(),
+        "slots": topology.slots,
+        "probabilities": [node.kind for node in topology.nodes if node.slots] + ["event"],
+    }
+    onnx.helper.set_model_props(model, {"pairton": json.dumps(description)})
+    serialised = model.SerializeToString()
+    checked = _check(serialised, pairton, max_jets)
+    with replacing(path) as temporary:
+        temporary.write_bytes(serialised)
+    return checked

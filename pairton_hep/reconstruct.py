@@ -1,0 +1,178 @@
+"""`Pairton`: awkward jets in, awkward candidates out."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, Self, get_args
+
+import awkward as ak
+import torch
+
+from pairton_hep import engine
+from pairton_hep.arrays import ArrayColumns, concrete, is_lazy, like
+from pairton_hep.candidates import Candidates, build
+from pairton_hep.errors import PairtonError, listing
+from pairton_hep.events import Events
+from pairton_hep.io.weights import Model, load_model, shipped_models
+from pairton_hep.layout import Columns, Layout, jet_column
+from pairton_hep.model.network import Decoder
+from pairton_hep.parallel import available_cores, ordered_map
+from pairton_hep.selection import Selection, select
+from pairton_hep.topology import Topology
+
+_CPU_CHUNK, _GPU_CHUNK = 25_000, 250_000
+_SMALLEST_CHUNK = 1_000
+_OWN_TAG = "own tag"
+
+
+@dataclass(frozen=True)
+class Pairton:
+    """A trained model with its settings. Make one with `load`, then call it on jets.
+
+    It is cheap to make and to pickle: the weights are read once in each process that uses them.
+    """
+
+    source: str | Path
+    decoder: Decoder
+    device: str
+    threads: int | None
+    selection: Selection
+    columns: Columns
+
+    @classmethod
+    def load(
+        cls,
+        model: str | Path = "ttbar",
+        *,
+        decoder: Decoder = "joint",
+        device: str = "auto",
+        threads: int | None = None,
+        pt_min: float | None = None,
+        eta_max: float | None = None,
+        unit: Literal["GeV", "MeV"] = "GeV",
+        jets: str | None = None,
+        btag: str | None = None,
+        btag_min: float | None = None,
+        btag_bit: int | None = None,
+        leptons: Sequence[str] = (),
+        met: str | None = None,
+    ) -> Self:
+        """Load a shipped model by its name, or a weight file.
+
+        The options are those of ``pairton-annotate``. The jet cuts, in GeV, default to those that
+        the model was trained for, and `threads` to the cores that this process was given.
+        """
+        if decoder not in get_args(Decoder):
+            raise PairtonError(f"no decoder {decoder}; use one of {listing(get_args(Decoder))}")
+        if threads is not None and threads < 1:
+            raise PairtonError("threads must be at least 1")
+        if not isinstance(btag, str | None):
+            raise PairtonError("load() takes a tagger's name; give an array of tags with the jets")
+        source = model if str(model) in shipped_models() else Path(model).absolute()
+        selection = load_model(model).selection.updated(pt_min=pt_min, eta_max=eta_max)
+        names = {"jets": jets, "leptons": leptons, "met": met}
+        tags = {"btag": btag, "btag_min": btag_min, "btag_bit": btag_bit}
+        return cls(source, decoder, device, threads, selection, Columns.parse({"unit": unit} | names | tags))
+
+    @property
+    def model(self) -> Model:
+        return load_model(self.source)
+
+    @property
+    def topology(self) -> Topology:
+        return self.model.network.topology
+
+    def __call__(
+        self,
+        jets: ak.Array,
+        *,
+        btag: ak.Array | str | None = None,
+        btag_min: float | None = None,
+        btag_bit: int | None = None,
+        unit: Literal["GeV", "MeV"] | None = None,
+        mask: ak.Array | None = None,
+        leptons: ak.Array | Sequence[ak.Array] | None = None,
+        met: ak.Array | None = None,
+        inputs: Mapping[str, ak.Array] | None = None,
+    ) -> ak.Array:
+        """Reconstruct every event.
+
+        `jets` is a list of jets for each event, or whole events, in which the jets and whatever
+        else the model needs are then found as they are in a file.
+
+        `btag` is the name of a field, or an array with a value for each jet. `mask` leaves jets
+        out without moving the indices of the others. `leptons`, `met` and `inputs` serve the models
+        that need them.
+
+        The result has ``prob``, ``status`` and a list of candidates for each resonance, such as
+        ``top`` and ``w``.
+        """
+        columns = self.columns.updated(unit=unit)
+        if btag is not None or btag_min is not None or btag_bit is not None:
+            tagger = self.columns.btag if btag is None else btag if isinstance(btag, str) else _OWN_TAG
+            columns = Columns.parse(columns.model_dump() | {"btag": tagger, "btag_min": btag_min, "btag_bit": btag_bit})
+        arrays = {"jets": jets, "mask": mask, "MET": met, _OWN_TAG: None if isinstance(btag, str) else btag}
+        if leptons is not None:
+            each = leptons if isinstance(leptons, Sequence) else [leptons]
+            # The user's own choice of leptons stands: hide the fields that would be cut on.
+            own = {f"Lepton{i}": c[[f for f in c.fields if f not in ("cutBased", "tightId")]] for i, c in enumerate(each)}
+            columns, arrays = columns.updated(leptons=tuple(own)), arrays | own
+        columns = columns if met is None else columns.updated(met="MET")
+        given = {name: array for name, array in (arrays | dict(inputs or {})).items() if array is not None}
+        call = partial(self._call, columns, tuple(given))
+        if is_lazy(jets):
+            return jets.map_partitions(call, *list(given.values())[1:], label="pairton")
+        return call(*map(ak.Array, given.values()))
+
+    def _call(self, columns: Columns, names: tuple[str, ...], *values: ak.Array) -> ak.Array:
+        arrays = dict(zip(names, values, strict=True))
+        jets, mask = arrays.pop("jets"), arrays.pop("mask", None)
+        if jets.ndim == 2:
+            table, columns = ArrayColumns({"Jet": jets} | arrays), columns.updated(jets="Jet")
+        else:
+            table = ArrayColumns.of_events(jets, **arrays)
+        events = Layout(table.names, columns, self.topology).read(table.fetch)
+        if mask is not None:
+            events = events.with_jets(mask=jet_mask(mask, events))
+        return like(self.reconstruct(events).to_awkward(jets.behavior), jets)
+
+    def chunk_size(self, entries: int) -> int:
+        """A size that shares so many events evenly among the threads."""
+        threads = self.threads or available_cores()
+        most = _CPU_CHUNK if engine.choose_device(self.device).type == "cpu" else _GPU_CHUNK
+        chunks = threads * max(1, -(-entries // (threads * most)))
+        return max(-(-entries // chunks), _SMALLEST_CHUNK)
+
+    def reconstruct(self, events: Events) -> Candidates:
+        return Candidates.concatenate(list(self.stream(events.split(self.chunk_size(len(events))))))
+
+    def stream(self, chunks: Iterable[Events], assign: engine.Assign | None = None) -> Generator[Candidates, None, None]:
+        """The candidates of each chunk, in order. `assign` stands in for the network.
+
+        Each thread takes whole chunks, and torch gets one core in each: the tensors are too small
+        to share out. Meanwhile the caller's thread is free to read and to write.
+        """
+        device = engine.choose_device(self.device)
+        network = load_model(self.source, device).network
+        assign = assign or partial(network, decoder=self.decoder)
+
+        def one(events: Events) -> Candidates:
+            selected = select(events, self.selection, network.topology, network.config.max_jets)
+            results = engine.run(assign, selected.groups, network, device)
+            return build(events, selected.status, results, network.topology)
+
+        callers = torch.get_num_threads()
+        try:
+            yield from ordered_map(one, chunks, self.threads or available_cores(), partial(torch.set_num_threads, 1))
+        finally:
+            torch.set_num_threads(callers)
+
+
+def jet_mask(mask: Any, events: Events) -> Any:
+    values = jet_column(concrete(mask), events.counts, "the jet mask")
+    if values.dtype != bool:
+        raise PairtonError("the jet mask must be true or false for each jet")
+    return values
