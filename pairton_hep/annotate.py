@@ -51,9 +51,13 @@ def annotate_file(
         elif is_url(source):
             raise PairtonError(f"{source}: only a local file can be changed; leave out --in-place")
         elif FRIEND_TREE in ntuple.file and INFO_KEY not in ntuple.file:
-            raise PairtonError(f"{source}: its {FRIEND_TREE} is not from pairton-annotate; leave out --in-place")
+            raise PairtonError(
+                f"{source}: its {FRIEND_TREE} is not from pairton-annotate; leave out --in-place"
+            )
         elif FRIEND_TREE in ntuple.file and not overwrite:
-            raise PairtonError(f"{source}: already has a {FRIEND_TREE} tree; use --overwrite to replace it")
+            raise PairtonError(
+                f"{source}: already has a {FRIEND_TREE} tree; use --overwrite to replace it"
+            )
         else:
             writing = updating(Path(source), (FRIEND_TREE, INFO_KEY))
         summary = Summary(ntuple.tree_name, ntuple.entries, 0, dict.fromkeys(Status, 0))
@@ -79,7 +83,9 @@ def _info(pairton: Pairton, ntuple: Ntuple) -> dict[str, Any]:
         "version": pairton_hep.__version__,
         "model": {"name": pairton.model.name, "sha256": pairton.model.checksum},
         "topology": pairton.topology.model_dump(),
-        "options": {"decoder": pairton.decoder} | pairton.selection.model_dump() | columns.model_dump(),
+        "options": {"decoder": pairton.decoder}
+        | pairton.selection.model_dump()
+        | columns.model_dump(),
         "source": {
             "name": Path(str(ntuple.source).partition("?")[0]).name,  # a query may hold a token
             "uuid": ntuple.uuid,

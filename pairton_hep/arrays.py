@@ -48,7 +48,11 @@ class ArrayColumns:
             for field in array.fields:
                 self._getters[f"{name}.{field}"] = partial(array.__getitem__, field)
             # vector stores other coordinates, or the same under other names, and converts on demand.
-            if isinstance(array, vector.Lorentz) and "pt" not in array.fields and set(_VECTOR_ONLY) & set(array.fields):
+            if (
+                isinstance(array, vector.Lorentz)
+                and "pt" not in array.fields
+                and set(_VECTOR_ONLY) & set(array.fields)
+            ):
                 for field, generic in zip(KINEMATICS, ("rho", "eta", "phi", "tau"), strict=True):
                     self._getters[f"{name}.{field}"] = partial(getattr, array, generic)
         self.names = list(self._getters)
@@ -57,7 +61,9 @@ class ArrayColumns:
     def of_events(cls, events: ak.Array, **more: ak.Array) -> ArrayColumns:
         """Every collection and flat branch of an array of whole events."""
         if not events.fields or events.ndim != 1:
-            raise PairtonError("give jets with pt, eta, phi and mass, or whole events that hold them")
+            raise PairtonError(
+                "give jets with pt, eta, phi and mass, or whole events that hold them"
+            )
         return cls({field: events[field] for field in events.fields} | more)
 
     def fetch(self, name: str) -> ak.Array:

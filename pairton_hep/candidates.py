@@ -31,7 +31,9 @@ class Candidates:
 
     def jagged(self, kind: str, name: str | None = None, behavior: Any = None) -> ak.Array:
         fields = self.collections[kind]
-        records = ak.zip({k: v.ravel() for k, v in fields.items()}, with_name=name, behavior=behavior)
+        records = ak.zip(
+            {k: v.ravel() for k, v in fields.items()}, with_name=name, behavior=behavior
+        )
         return ak.unflatten(records, self.found * fields["pt"].shape[1])
 
     def to_awkward(self, behavior: Any = None) -> ak.Array:
@@ -40,14 +42,23 @@ class Candidates:
         name = "PtEtaPhiMLorentzVector"
         if not behavior or name not in behavior:
             name, behavior = "Momentum4D", vector.backends.awkward.behavior
-        fields = {Topology.field(kind): self.jagged(kind, name, behavior) for kind in self.collections}
-        return ak.zip(fields | {"prob": self.prob, "status": self.status}, depth_limit=1, behavior=behavior)
+        fields = {
+            Topology.field(kind): self.jagged(kind, name, behavior) for kind in self.collections
+        }
+        return ak.zip(
+            fields | {"prob": self.prob, "status": self.status}, depth_limit=1, behavior=behavior
+        )
 
     @staticmethod
     def concatenate(parts: Sequence[Candidates]) -> Candidates:
-        flat = (np.concatenate([getattr(p, name) for p in parts]) for name in ("status", "prob", "found"))
+        flat = (
+            np.concatenate([getattr(p, name) for p in parts])
+            for name in ("status", "prob", "found")
+        )
         collections = {
-            kind: {name: np.concatenate([p.collections[kind][name] for p in parts]) for name in fields}
+            kind: {
+                name: np.concatenate([p.collections[kind][name] for p in parts]) for name in fields
+            }
             for kind, fields in parts[0].collections.items()
         }
         return Candidates(*flat, collections=collections)  # type: ignore[misc]
@@ -77,16 +88,23 @@ def build(
     nodes = []
     for position, node in enumerate(topology.nodes):
         members = [*node.leptons, *(first + slot for slot in node.slots)]
-        momentum = vector.array({name: values[members].sum(0) for name, values in cartesian.items()})
+        momentum = vector.array(
+            {name: values[members].sum(0) for name, values in cartesian.items()}
+        )
         with np.errstate(all="ignore"):  # products that cancel exactly have no direction
             fields = {name: getattr(momentum, name).astype(np.float32) for name in KINEMATICS}
         if node.slots:
             fields["prob"] = probabilities[:, assigned.index(position)]
-        fields |= {name: index[:, node.products[i]] for name, i in topology.index_fields(node.kind).items()}
+        fields |= {
+            name: index[:, node.products[i]] for name, i in topology.index_fields(node.kind).items()
+        }
         nodes.append(fields)
 
     collections = {
-        kind: {name: np.stack([nodes[i][name] for i in topology.kinds[kind]], 1) for name in nodes[position]}
+        kind: {
+            name: np.stack([nodes[i][name] for i in topology.kinds[kind]], 1)
+            for name in nodes[position]
+        }
         for position, kind in enumerate(node.kind for node in topology.nodes)
         if position == topology.kinds[kind][0]
     }

@@ -36,7 +36,9 @@ def choose_device(name: str) -> torch.device:
     if name != "cpu" and (kind != "cuda" or not (index or "0").isdigit()):
         raise PairtonError(f"no device {name}; use auto, cpu, cuda or cuda:N")
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise PairtonError(f"torch sees no GPU for {name}; use --device cpu, or install torch with CUDA")
+        raise PairtonError(
+            f"torch sees no GPU for {name}; use --device cpu, or install torch with CUDA"
+        )
     return torch.device(name)
 
 
@@ -54,7 +56,9 @@ def event_size(network: Network, jets: int) -> int:
     )
 
 
-def run(assign: Assign, groups: list[Group], network: Network, device: torch.device) -> list[Result]:
+def run(
+    assign: Assign, groups: list[Group], network: Network, device: torch.device
+) -> list[Result]:
     """Apply `assign` to every event, in batches that suit `network` on this device."""
     budget = _CPU_BATCH if device.type == "cpu" else _GPU_BATCH
     batches = []
@@ -67,7 +71,9 @@ def run(assign: Assign, groups: list[Group], network: Network, device: torch.dev
             results = [(batch, assign(_tensor(batch))) for batch in batches]
         else:
             results = _run_on_gpu(assign, batches, device)
-    return [(batch, jets.numpy(), probabilities.numpy()) for batch, (jets, probabilities) in results]
+    return [
+        (batch, jets.numpy(), probabilities.numpy()) for batch, (jets, probabilities) in results
+    ]
 
 
 def _tensor(batch: Group) -> Tensor:

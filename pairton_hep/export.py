@@ -46,12 +46,20 @@ class _Prepare(nn.Module):
         jets = nn.functional.pad(torch.stack(given[:per_jet]), (0, self.max_jets))
         pt, eta, phi, mass = jets[:4]
         good = (pt > self.selection.pt_min) & (eta.abs() < min(self.selection.eta_max, LARGEST_ETA))
-        good &= (pt < LARGEST_MOMENTUM) & (mass.abs() < LARGEST_MOMENTUM) & (phi.abs() < LARGEST_PHI)
+        good &= (
+            (pt < LARGEST_MOMENTUM) & (mass.abs() < LARGEST_MOMENTUM) & (phi.abs() < LARGEST_PHI)
+        )
         for own in jets[4:]:
             good &= own.abs() < torch.inf
         jets = torch.where(good, jets, 0.0)
         order = torch.ones_like(good, dtype=torch.int64).cumsum(1) - 1
-        for key in (4, 3, 2, 1, 0):  # ONNX sorts stably, so earlier keys break the ties of later ones
+        for key in (
+            4,
+            3,
+            2,
+            1,
+            0,
+        ):  # ONNX sorts stably, so earlier keys break the ties of later ones
             order = order.gather(1, jets[key].gather(1, order).sort(descending=True).indices)
         order = order[:, : self.max_jets]
         inputs = jets.gather(2, order.expand(per_jet, -1, -1)).mT
@@ -75,13 +83,23 @@ class _Assign(nn.Module):
 
 
 def _graph(
-    module: nn.Module, example: tuple[Tensor, ...], shapes: object, inputs: list[str], outputs: list[str]
+    module: nn.Module,
+    example: tuple[Tensor, ...],
+    shapes: object,
+    inputs: list[str],
+    outputs: list[str],
 ) -> onnx.ModelProto:
     module.eval()(*example)  # builds the index tables, so that they are traced as constants
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            module, example, dynamic_shapes=shapes, input_names=inputs, output_names=outputs, opset_version=_OPSET, verbose=False  # type: ignore[arg-type]
+            module,
+            example,
+            dynamic_shapes=shapes,
+            input_names=inputs,
+            output_names=outputs,
+            opset_version=_OPSET,
+            verbose=False,  # type: ignore[arg-type]
         )
     assert program is not None
     model = program.model_proto
@@ -132,15 +150,31 @@ def _random_events(network: Network, max_jets: int) -> tuple[Events, dict[str, A
     counts = np.repeat(np.arange(max_jets + 3), _CHECKED_PER_SIZE)
     shape = (len(counts), counts.max())
     pt = 22 + rng.exponential(50, shape)
-    values = (pt, rng.normal(0, 1, shape), rng.uniform(-np.pi, np.pi, shape), pt * rng.uniform(0.05, 0.2, shape))
+    values = (
+        pt,
+        rng.normal(0, 1, shape),
+        rng.uniform(-np.pi, np.pi, shape),
+        pt * rng.uniform(0.05, 0.2, shape),
+    )
     jets = dict(zip(KINEMATICS, values, strict=True)) | {"btag": rng.random(shape) < 0.25}
     jets |= {own_input(name): rng.random(shape) for name in topology.jet_inputs}
     real = np.arange(shape[1]) < counts[:, None]
     columns = {own_input(name): rng.random(len(counts)) for name in topology.event_inputs}
-    feed = {k.replace(":", "_"): v.astype(np.float32) for k, v in ({k: v * real for k, v in jets.items()} | columns).items()}
+    feed = {
+        k.replace(":", "_"): v.astype(np.float32)
+        for k, v in ({k: v * real for k, v in jets.items()} | columns).items()
+    }
     if topology.leptons:  # far forward, where it is near no jet
-        columns |= {"n_leptons": np.ones(len(counts)), "lepton_pt": pt[:, 0], "lepton_eta": np.full(len(counts), 4.0)}
-        columns |= {"lepton_phi": jets["phi"][:, 0], "met_pt": pt[:, 1], "met_phi": jets["phi"][:, 2]}
+        columns |= {
+            "n_leptons": np.ones(len(counts)),
+            "lepton_pt": pt[:, 0],
+            "lepton_eta": np.full(len(counts), 4.0),
+        }
+        columns |= {
+            "lepton_phi": jets["phi"][:, 0],
+            "met_pt": pt[:, 1],
+            "met_phi": jets["phi"][:, 2],
+        }
         feed["leptons"] = np.ones((len(counts), len(topology.leptons), 3), np.float32)
     return Events(counts, {k: v[real].astype(np.float32) for k, v in jets.items()}, columns), feed
 
@@ -151,20 +185,29 @@ def _check(model: bytes, pairton: Pairton, max_jets: int) -> int:
     groups = select(events, pairton.selection, network.topology, max_jets).groups
     index = np.full((len(events), len(network.topology.slots)), -1)
     prob = np.zeros((len(events), 1 + sum(bool(node.slots) for node in network.topology.nodes)))
-    for batch, jets, probabilities in engine.run(lambda x: network(x, pairton.decoder), groups, network, torch.device("cpu")):
-        index[batch.events] = np.take_along_axis(batch.jets, jets, 1) - events.starts[batch.events, None]
+    for batch, jets, probabilities in engine.run(
+        lambda x: network(x, pairton.decoder), groups, network, torch.device("cpu")
+    ):
+        index[batch.events] = (
+            np.take_along_axis(batch.jets, jets, 1) - events.starts[batch.events, None]
+        )
         prob[batch.events] = probabilities
         if "leptons" in feed:
             feed["leptons"][batch.events] = batch.inputs[:3, : len(network.topology.leptons)].T
     got_index, got_prob = onnxruntime.InferenceSession(model).run(None, feed)
     agree = np.all(got_index == index, axis=1) & np.all(np.abs(got_prob - prob) < 1e-3, axis=1)
     if np.sum(~agree) > 1:  # one near tie may fall either way
-        raise PairtonError(f"the export differs from torch in {np.sum(~agree)} events; please report this")
+        raise PairtonError(
+            f"the export differs from torch in {np.sum(~agree)} events; please report this"
+        )
     return int(agree.sum())
 
 
 def export_onnx(
-    pairton: Pairton, path: Path, max_jets: int | None = None, progress: Callable[[int, int], None] = lambda done, total: None
+    pairton: Pairton,
+    path: Path,
+    max_jets: int | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> int:
     """Write the graph if it agrees with torch; return on how many events it did."""
     network, topology = pairton.model.network, pairton.topology
@@ -200,7 +243,13 @@ def export_onnx(
         tokens = len(topology.leptons) + n
         example = inputs[:, :tokens].contiguous(), order.contiguous()
         auto = torch.export.Dim.DYNAMIC
-        core = _graph(_Assign(network, pairton.decoder), example, ({2: auto}, {0: auto}), ["inputs", "order"], ["index", "prob"])
+        core = _graph(
+            _Assign(network, pairton.decoder),
+            example,
+            ({2: auto}, {0: auto}),
+            ["inputs", "order"],
+            ["index", "prob"],
+        )
         model.graph.node.extend(_dispatch(core, n, tokens))
     model.graph.node.extend(start.node[-2:])
     del model.graph.output[:]
@@ -210,7 +259,8 @@ def export_onnx(
         "format_version": FORMAT_VERSION,
         "model": {"name": pairton.model.name, "sha256": pairton.model.checksum},
         "topology": topology.model_dump(),
-        "options": {"decoder": pairton.decoder, "max_jets": max_jets} | pairton.selection.model_dump(),
+        "options": {"decoder": pairton.decoder, "max_jets": max_jets}
+        | pairton.selection.model_dump(),
         "slots": topology.slots,
         "probabilities": [node.kind for node in topology.nodes if node.slots] + ["event"],
     }

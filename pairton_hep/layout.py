@@ -27,6 +27,7 @@ Fetch = Callable[[str], ak.Array]
 _NOMINAL = re.compile(r"_nosys$", re.IGNORECASE)  # how ATLAS marks the unvaried column
 _NOT_SMALL_JETS = re.compile(r"gen|truth|fat|large|sub|tau|track|soft|corrt1|kt10|ak8", re.I)
 _TAGGER = re.compile(r"b_?tag|^is_?b|dl1|gn2|mv2|csv", re.IGNORECASE)
+_OTHER_SCORE = re.compile(r"[CSQ]v|QG|Tau|UDG|Ele$|Mu$|C$|prob|Link")
 _PLAIN_TAG = ("btag", "b_tag", "btagged", "isbtag", "isbtagged", "is_btagged", "isb")
 _SPELLINGS = {
     "pt": ("pt", "met", "et"),
@@ -107,7 +108,9 @@ def find_collections(names: Iterable[str]) -> dict[str, Collection]:
 
 def _named(collections: dict[str, Collection], name: str, option: str) -> Collection:
     name = name.rstrip("._")
-    matches = [name] if name in collections else [c for c in collections if c.lower() == name.lower()]
+    matches = (
+        [name] if name in collections else [c for c in collections if c.lower() == name.lower()]
+    )
     if len(matches) != 1:
         known = sorted(collections, key=lambda c: option[2:5] not in c.lower())
         raise PairtonError(f"no collection {name}; give {option} one of {listing(known)}")
@@ -118,6 +121,7 @@ def choose_jets(collections: dict[str, Collection], name: str | None) -> Collect
     if name is not None:
         return _named(collections, name, "--jets")
     jets = [name for name, c in collections.items() if "jet" in name.lower() and c.find("phi")]
+    jets = [name for name in jets if name.rpartition(".")[0] not in jets]  # Jet.ActiveArea_pt
     likely = [name for name in collections if name.lower() in ("jet", "jets")]
     likely = likely or [name for name in jets if not _NOT_SMALL_JETS.search(name)]
     if len(likely) == 1:
@@ -158,7 +162,9 @@ class Layout:
         """A column by its field name in a collection, or by its full name."""
         if collection and (column := collection.find(name)):
             return column
-        spelled = (c for c in self.names if c.lower().replace(".", "_") == name.lower().replace(".", "_"))
+        spelled = (
+            c for c in self.names if c.lower().replace(".", "_") == name.lower().replace(".", "_")
+        )
         return name if name in self.names else next(spelled, None)
 
     def _input(self, name: str, collection: Collection | None) -> str:
@@ -179,9 +185,8 @@ class Layout:
         taggers = [
             column
             for field, column in self.jets.fields.items()
-            if _TAGGER.search(field) and not re.search(r"CvB|CvL|CvNotB|Qv?G|Link", field)
+            if _TAGGER.search(field) and not _OTHER_SCORE.search(field)
         ]
-        taggers.sort(key=lambda column: not column.endswith("B"))
         problem = f"no branch {wanted}; " if wanted else ""
         if not taggers:
             raise PairtonError(
@@ -190,7 +195,7 @@ class Layout:
             )
         raise PairtonError(
             f"{problem}choose a b-tagger with --btag and its threshold with --btag-min "
-            f"(btag= and btag_min= in Python), from {listing(taggers, 20)}"
+            f"(btag= and btag_min= in Python), from {listing(sorted(taggers), 20)}"
         )
 
     def read(self, fetch: Fetch) -> Events:
@@ -215,7 +220,9 @@ class Layout:
                 fourth = vector.array(jets | {"E": fourth}).mass
             jets = {name: v.astype(np.float32) for name, v in (jets | {"mass": fourth}).items()}
             self._check_unit(jets["pt"], jets["mass"])
-        jets["btag"] = self._tags(per_jet(self.tagger)) if self.tagger else np.zeros(len(fourth), bool)
+        jets["btag"] = (
+            self._tags(per_jet(self.tagger)) if self.tagger else np.zeros(len(fourth), bool)
+        )
         for name, column in self.jet_inputs.items():
             jets[own_input(name)] = per_jet(column).astype(np.float32)
 
@@ -224,7 +231,9 @@ class Layout:
             for name, column in self.event_inputs.items()
         }
         if self.leptons:
-            columns |= lepton_columns([_fetcher(c, fetch) for c in self.leptons], len(counts), scale)
+            columns |= lepton_columns(
+                [_fetcher(c, fetch) for c in self.leptons], len(counts), scale
+            )
         if self.met:
             for field, factor in (("pt", scale), ("phi", 1.0)):
                 column = self.met.need(field)
@@ -238,7 +247,9 @@ class Layout:
         typical = float(np.median(pt[real]))
         if not _TYPICAL_PT[0] < typical < _TYPICAL_PT[1]:
             unit = "MeV" if typical > _TYPICAL_PT[0] else "GeV"
-            fix = f"use --unit {unit} (unit= in Python)" if unit != self.columns.unit else "check it"
+            fix = (
+                f"use --unit {unit} (unit= in Python)" if unit != self.columns.unit else "check it"
+            )
             raise PairtonError(
                 f"read as {self.columns.unit}, the typical {self.pt} is {typical:.3g} GeV; {fix}"
             )
@@ -256,7 +267,9 @@ class Layout:
                 "--btag-bit if it is a bit mask (btag_min= or btag_bit= in Python)"
             )
         if np.any(values < 0) or (values.dtype.kind == "f" and np.any(values != np.floor(values))):
-            raise PairtonError(f"{self.tagger} is not a bit mask; give its threshold with --btag-min")
+            raise PairtonError(
+                f"{self.tagger} is not a bit mask; give its threshold with --btag-min"
+            )
         return (values.astype(np.int64) >> (bit or 0)) & 1 == 1
 
 

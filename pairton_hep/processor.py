@@ -82,7 +82,9 @@ class PairtonProcessor(processor.ProcessorABC):
         import dask
 
         parts = events.map_partitions(self._reconstruct, label="pairton").to_delayed()
-        return dask.delayed(processor.accumulate)([dask.delayed(self._fill)(p, metadata) for p in parts])  # type: ignore[attr-defined]
+        return dask.delayed(processor.accumulate)(
+            [dask.delayed(self._fill)(p, metadata) for p in parts]
+        )  # type: ignore[attr-defined]
 
     def postprocess(self, accumulator: dict[str, Any]) -> dict[str, Any]:
         """Executors return chunks in any order: put each file's candidates back in that of its entries."""
@@ -106,14 +108,28 @@ class PairtonProcessor(processor.ProcessorABC):
                 factor = jet_column(concrete(factor), nominal.counts, f"the variation {name}")
             varied, shown = scaled(nominal, factor), events
             if (self.jet_mask or self.event_selection or self.btag) and not is_tracer(events):
-                shown = _with_scaled_jets(events, layout, table, ak.unflatten(np.broadcast_to(factor, len(nominal.owner)), nominal.counts))
-                varied = varied.with_jets(btag=layout.read(self._table(shown).fetch).jets["btag"]) if self.btag else varied
+                shown = _with_scaled_jets(
+                    events,
+                    layout,
+                    table,
+                    ak.unflatten(np.broadcast_to(factor, len(nominal.owner)), nominal.counts),
+                )
+                varied = (
+                    varied.with_jets(btag=layout.read(self._table(shown).fetch).jets["btag"])
+                    if self.btag
+                    else varied
+                )
             results[name] = self._one(shown, varied)
-        fields = {"weight": self._weights(events, table, len(nominal)), "systematics": ak.zip(results, depth_limit=1)}
+        fields = {
+            "weight": self._weights(events, table, len(nominal)),
+            "systematics": ak.zip(results, depth_limit=1),
+        }
         return like(ak.zip(fields, depth_limit=1), events)
 
     def _table(self, events: ak.Array) -> ArrayColumns:
-        return ArrayColumns.of_events(events, **({_OWN_TAG: self.btag(events)} if self.btag else {}))
+        return ArrayColumns.of_events(
+            events, **({_OWN_TAG: self.btag(events)} if self.btag else {})
+        )
 
     def _weights(self, events: ak.Array, table: ArrayColumns, length: int) -> Array:
         if callable(self.weight):
@@ -125,7 +141,9 @@ class PairtonProcessor(processor.ProcessorABC):
         else:
             weights = np.ones(length)
         if not np.all(np.isfinite(weights)):
-            raise PairtonError("some event weights are not finite; give weight= a function that mends them")
+            raise PairtonError(
+                "some event weights are not finite; give weight= a function that mends them"
+            )
         return weights
 
     def _one(self, shown: ak.Array, events: Events) -> ak.Array:
@@ -133,13 +151,20 @@ class PairtonProcessor(processor.ProcessorABC):
             events = events.with_jets(mask=jet_mask(self.jet_mask(shown), events))
         wanted = np.ones(len(events), bool)
         if self.event_selection:
-            wanted = event_column(concrete(self.event_selection(shown)), len(events), "the event selection") > 0
+            wanted = (
+                event_column(
+                    concrete(self.event_selection(shown)), len(events), "the event selection"
+                )
+                > 0
+            )
         selected, _ = passing_jets(events, self.pairton.selection, self.pairton.topology)
         if not self.columns:  # nobody will see the candidates of rejected events
             events = events.with_jets(mask=selected & wanted[events.owner])
         candidates = self.pairton.reconstruct(events)
         tagged = events.count(selected & events.jets["btag"]) >= self.min_btags
-        passed = np.cumprod([wanted, candidates.found, tagged, candidates.prob >= self.min_prob], axis=0).sum(0)
+        passed = np.cumprod(
+            [wanted, candidates.found, tagged, candidates.prob >= self.min_prob], axis=0
+        ).sum(0)
         return ak.zip({"reco": candidates.to_awkward(), "passed": passed}, depth_limit=1)
 
     def _fill(self, results: ak.Array, metadata: Mapping[str, Any]) -> dict[str, Any]:
@@ -153,9 +178,13 @@ class PairtonProcessor(processor.ProcessorABC):
                 reached = weights[passed >= level]
                 output["cutflow"][position, level] = reached.sum(), (reached**2).sum()
             final = passed == len(CUTS) - 1
-            for key, axis, values in observables(results.systematics[name].reco[final], self.pairton.topology):
+            for key, axis, values in observables(
+                results.systematics[name].reco[final], self.pairton.topology
+            ):
                 histogram = output.setdefault(key, hist.Hist(systematics, axis, storage="weight"))
-                histogram.fill(name, values.ravel(), weight=np.repeat(weights[final], values.shape[1]))
+                histogram.fill(
+                    name, values.ravel(), weight=np.repeat(weights[final], values.shape[1])
+                )
         output |= {"entries": len(weights), "sumw": float(weights.sum())}
         if self.columns:
             reco = results.systematics.nominal.reco
@@ -166,7 +195,9 @@ class PairtonProcessor(processor.ProcessorABC):
         return {metadata.get("dataset", "events"): output}
 
 
-def _with_scaled_jets(events: ak.Array, layout: Layout, table: ArrayColumns, factor: ak.Array) -> ak.Array:
+def _with_scaled_jets(
+    events: ak.Array, layout: Layout, table: ArrayColumns, factor: ak.Array
+) -> ak.Array:
     """The events as a user's function should see them: every spelling of pT and mass is scaled."""
     for field, column in layout.jets.fields.items():
         if field.lower() in ("pt", "mass", "m", "energy", "e"):

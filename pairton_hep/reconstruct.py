@@ -75,7 +75,14 @@ class Pairton:
         selection = load_model(model).selection.updated(pt_min=pt_min, eta_max=eta_max)
         names = {"jets": jets, "leptons": leptons, "met": met}
         tags = {"btag": btag, "btag_min": btag_min, "btag_bit": btag_bit}
-        return cls(source, decoder, device, threads, selection, Columns.parse({"unit": unit} | names | tags))
+        return cls(
+            source,
+            decoder,
+            device,
+            threads,
+            selection,
+            Columns.parse({"unit": unit} | names | tags),
+        )
 
     @property
     def model(self) -> Model:
@@ -112,16 +119,32 @@ class Pairton:
         """
         columns = self.columns.updated(unit=unit)
         if btag is not None or btag_min is not None or btag_bit is not None:
-            tagger = self.columns.btag if btag is None else btag if isinstance(btag, str) else _OWN_TAG
-            columns = Columns.parse(columns.model_dump() | {"btag": tagger, "btag_min": btag_min, "btag_bit": btag_bit})
-        arrays = {"jets": jets, "mask": mask, "MET": met, _OWN_TAG: None if isinstance(btag, str) else btag}
+            tagger = (
+                self.columns.btag if btag is None else btag if isinstance(btag, str) else _OWN_TAG
+            )
+            columns = Columns.parse(
+                columns.model_dump() | {"btag": tagger, "btag_min": btag_min, "btag_bit": btag_bit}
+            )
+        arrays = {
+            "jets": jets,
+            "mask": mask,
+            "MET": met,
+            _OWN_TAG: None if isinstance(btag, str) else btag,
+        }
         if leptons is not None:
             each = leptons if isinstance(leptons, Sequence) else [leptons]
             # The user's own choice of leptons stands: hide the fields that would be cut on.
-            own = {f"Lepton{i}": c[[f for f in c.fields if f not in ("cutBased", "tightId")]] for i, c in enumerate(each)}
+            own = {
+                f"Lepton{i}": c[[f for f in c.fields if f not in ("cutBased", "tightId")]]
+                for i, c in enumerate(each)
+            }
             columns, arrays = columns.updated(leptons=tuple(own)), arrays | own
         columns = columns if met is None else columns.updated(met="MET")
-        given = {name: array for name, array in (arrays | dict(inputs or {})).items() if array is not None}
+        given = {
+            name: array
+            for name, array in (arrays | dict(inputs or {})).items()
+            if array is not None
+        }
         call = partial(self._call, columns, tuple(given))
         if is_lazy(jets):
             return jets.map_partitions(call, *list(given.values())[1:], label="pairton")
@@ -149,7 +172,9 @@ class Pairton:
     def reconstruct(self, events: Events) -> Candidates:
         return Candidates.concatenate(list(self.stream(events.split(self.chunk_size(len(events))))))
 
-    def stream(self, chunks: Iterable[Events], assign: engine.Assign | None = None) -> Generator[Candidates, None, None]:
+    def stream(
+        self, chunks: Iterable[Events], assign: engine.Assign | None = None
+    ) -> Generator[Candidates, None, None]:
         """The candidates of each chunk, in order. `assign` stands in for the network.
 
         Each thread takes whole chunks, and torch gets one core in each: the tensors are too small
@@ -166,7 +191,9 @@ class Pairton:
 
         callers = torch.get_num_threads()
         try:
-            yield from ordered_map(one, chunks, self.threads or available_cores(), partial(torch.set_num_threads, 1))
+            yield from ordered_map(
+                one, chunks, self.threads or available_cores(), partial(torch.set_num_threads, 1)
+            )
         finally:
             torch.set_num_threads(callers)
 

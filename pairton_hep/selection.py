@@ -105,7 +105,9 @@ def passing_jets(events: Events, selection: Selection, topology: Topology) -> tu
     if "mask" in events.jets:
         cut |= ~events.jets["mask"]
     if "lepton" in topology.leptons:
-        lepton = {k: events.columns[k][events.owner] for k in ("lepton_eta", "lepton_phi", "n_leptons")}
+        lepton = {
+            k: events.columns[k][events.owner] for k in ("lepton_eta", "lepton_phi", "n_leptons")
+        }
         distance = delta_r(eta, phi, lepton["lepton_eta"], lepton["lepton_phi"])
         cut |= (distance < LEPTON_CLEARANCE) & (lepton["n_leptons"] == 1)
     sound = (np.abs(pt) < LARGEST_MOMENTUM) & (np.abs(mass) < LARGEST_MOMENTUM)

@@ -39,7 +39,10 @@ class JetResolution:
     seed: int = 0
 
     def __call__(self, events: ak.Array, jets: ak.Array) -> ak.Array:
-        eta, phi = (ak.to_numpy(ak.flatten(jets[n])).view(np.uint32).astype(np.uint64) for n in ("eta", "phi"))
+        eta, phi = (
+            ak.to_numpy(ak.flatten(jets[n])).view(np.uint32).astype(np.uint64)
+            for n in ("eta", "phi")
+        )
         bits = (eta << 32 | phi) + np.uint64((self.seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
         for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):  # SplitMix64
             bits = (bits ^ bits >> shift) * np.uint64(multiplier)
@@ -54,5 +57,7 @@ def scaled(events: Events, factor: Array | float) -> Events:
         met = events.columns["met_pt"] * np.exp(1j * events.columns["met_phi"])
         change = (pt - events.jets["pt"]) * np.exp(1j * events.jets["phi"])
         np.subtract.at(met, events.owner, np.where(np.isfinite(change), change, 0))
-        events = replace(events, columns=events.columns | {"met_pt": np.abs(met), "met_phi": np.angle(met)})
+        events = replace(
+            events, columns=events.columns | {"met_pt": np.abs(met), "met_phi": np.angle(met)}
+        )
     return events.with_jets(pt=pt, mass=mass)

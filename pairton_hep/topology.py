@@ -33,15 +33,26 @@ JETS = ("b", "jet")
 LEPTONS = ("lepton", "neutrino")
 MOST_SLOTS = 12
 MOST_SLOTS_PER_RESONANCE = 4
-_RESERVED = ("event", "prob", "status", "entry", "weight", "selected", "type", "fields", "layout", "mask")
+_RESERVED = (
+    "event",
+    "prob",
+    "status",
+    "entry",
+    "weight",
+    "selected",
+    "type",
+    "fields",
+    "layout",
+    "mask",
+)
 _SHIPPED = Path(__file__).parent / "topologies"
 
 Pattern = tuple[str, ...]
 
 
 class Resonance(Settings):
-    pdg_id: int = Field(gt=0)
-    mass: float = Field(gt=0, allow_inf_nan=False)
+    pdg_id: int = Field(gt=0, strict=True)
+    mass: float = Field(gt=0, strict=True, allow_inf_nan=False)
     decay: tuple[str, ...] = Field(min_length=2)
 
 

@@ -51,9 +51,13 @@ class ChiSquared:
             mass = topology.resonances[kind].mass
             centre = mass - sum(topology.resonances[c].mass for c in _children(topology, kind))
             peaks[kind] = centre, _WIDTH * (mass if centre <= 0 else (centre * mass) ** 0.5)
-            if len(slots) >= _FEWEST_TO_CALIBRATE and not topology.nodes[topology.kinds[kind][0]].leptons:
+            if (
+                len(slots) >= _FEWEST_TO_CALIBRATE
+                and not topology.nodes[topology.kinds[kind][0]].leptons
+            ):
                 values = [
-                    masses[i] - sum(m for m, n in zip(masses, topology.nodes, strict=True) if n.parent == i)
+                    masses[i]
+                    - sum(m for m, n in zip(masses, topology.nodes, strict=True) if n.parent == i)
                     for i in topology.kinds[kind]
                 ]
                 low, centre, high = np.nanquantile(values, [0.25, 0.5, 0.75])
@@ -64,9 +68,15 @@ class ChiSquared:
         """Like `Network.forward`. In place of each probability it gives exp(-chi2 / 2)."""
         topology = self.network.topology
         tables = self.network.tables(inputs.shape[1] - len(topology.leptons), inputs.device)
-        momenta, masses, scores = torch.stack(kinematics.cartesian(inputs[:4])), {}, dict[str, Tensor]()
+        momenta, masses, scores = (
+            torch.stack(kinematics.cartesian(inputs[:4])),
+            {},
+            dict[str, Tensor](),
+        )
         for kind in topology.sizes:
-            masses[kind] = kinematics.squares(tables.membership(kind) @ momenta)[0].clamp(min=0).sqrt()
+            masses[kind] = (
+                kinematics.squares(tables.membership(kind) @ momenta)[0].clamp(min=0).sqrt()
+            )
             value, score = masses[kind], torch.zeros_like(masses[kind])
             for (name, _), index in zip(parts(topology, kind), tables.products(kind), strict=True):
                 if name in scores:
@@ -77,6 +87,8 @@ class ChiSquared:
             scores[kind] = score - ((value - centre) / width) ** 2 / 2
         complete = topology.patterns[0]
         best = search(scores, tables).best(complete, 1)[:, 0]
-        total = torch.stack([scores[k].gather(0, c[None])[0] for k, c in zip(complete, best, strict=True)]).sum(0)
+        total = torch.stack(
+            [scores[k].gather(0, c[None])[0] for k, c in zip(complete, best, strict=True)]
+        ).sum(0)
         columns = 1 + sum(bool(node.slots) for node in topology.nodes)
         return slot_table(best, tables), total.exp()[:, None].expand(-1, columns)

@@ -21,7 +21,11 @@ def _label(method: str) -> str:
 
 
 def _points(ax: Any, x: Iterable[float], rates: Iterable[dict[str, Any]], label: str) -> None:
-    rows = [(at, r["value"], r["value"] - r["low"], r["high"] - r["value"]) for at, r in zip(x, rates, strict=True) if r["total"]]
+    rows = [
+        (at, r["value"], r["value"] - r["low"], r["high"] - r["value"])
+        for at, r in zip(x, rates, strict=True)
+        if r["total"]
+    ]
     at, value, *errors = np.reshape(rows, (-1, 4)).T
     ax.errorbar(at, value, errors, fmt="o-", label=label)
 
@@ -38,15 +42,29 @@ def plot_purity(outcomes: Outcomes, ax: Any) -> None:
     for method, kinds in outcomes.methods.items():
         _, kept, purity = metrics.purity_curve(kinds[EVENT])
         shown = np.linspace(len(kept) // 100, len(kept) - 1, 500).astype(int)
-        ax.plot(kept[shown] / max(outcomes.matched[EVENT].sum(), 1), purity[shown], label=_label(method), linewidth=2)
+        ax.plot(
+            kept[shown] / max(outcomes.matched[EVENT].sum(), 1),
+            purity[shown],
+            label=_label(method),
+            linewidth=2,
+        )
     ax.set(xlabel="Event efficiency", ylabel="Purity of the events kept", xlim=(0, 1), ylim=(0, 1))
 
 
 def plot_efficiency(outcomes: Outcomes, ax: Any) -> None:
     edges, bins = metrics.mass_edges(outcomes), metrics.mass_bins(outcomes)
     for method in outcomes.methods:
-        _points(ax, (edges[1:] + edges[:-1]) / 2, metrics.efficiency(outcomes, method, EVENT, bins).values(), _label(method))
-    ax.set(xlabel=f"Matched {system_axis(outcomes.topology).label}", ylabel="Event efficiency", ylim=(0, 1))
+        _points(
+            ax,
+            (edges[1:] + edges[:-1]) / 2,
+            metrics.efficiency(outcomes, method, EVENT, bins).values(),
+            _label(method),
+        )
+    ax.set(
+        xlabel=f"Matched {system_axis(outcomes.topology).label}",
+        ylabel="Event efficiency",
+        ylim=(0, 1),
+    )
 
 
 def plot_spectrum(outcomes: Outcomes, method: str, kind: str, ax: Any) -> None:
@@ -57,7 +75,15 @@ def plot_spectrum(outcomes: Outcomes, method: str, kind: str, ax: Any) -> None:
     wrong = ~outcome.right & (np.cumsum(~outcome.right, axis=1) <= missed[:, None])
     parts = {"Unmatched": ~outcome.right & ~wrong, "Wrong": wrong, "Right": outcome.right}
     filled = [hist.Hist(axis).fill(outcome.mass[rows]) for rows in parts.values()]
-    mplhep.histplot(filled, label=list(parts), stack=True, histtype="fill", color=["silver", "C1", "C0"], flow="none", ax=ax)
+    mplhep.histplot(
+        filled,
+        label=list(parts),
+        stack=True,
+        histtype="fill",
+        color=["silver", "C1", "C0"],
+        flow="none",
+        ax=ax,
+    )
     ax.set(xlabel=axis.label, ylabel="Candidates", xlim=axis.edges[[0, -1]])
 
 

@@ -41,7 +41,9 @@ def system_axis(topology: Topology) -> hist.axis.Regular:
 
 def _table(candidates: ak.Array, field: str) -> Array:
     """[events, resonances], for events that all have candidates."""
-    return ak.to_numpy(ak.flatten(candidates[field])).reshape(len(candidates), -1 if len(candidates) else 1)
+    return ak.to_numpy(ak.flatten(candidates[field])).reshape(
+        len(candidates), -1 if len(candidates) else 1
+    )
 
 
 def system_mass(reco: ak.Array, topology: Topology) -> Array:
@@ -51,10 +53,16 @@ def system_mass(reco: ak.Array, topology: Topology) -> Array:
         outermost = [i for i, node in enumerate(nodes) if topology.nodes[node].parent is None]
         for name, values in columns.items():
             values += [ak.to_numpy(reco[topology.field(kind), name][:, i]) for i in outermost]
-    return vector.array({name: np.stack(v).astype(float) for name, v in columns.items()}).sum(axis=0).mass
+    return (
+        vector.array({name: np.stack(v).astype(float) for name, v in columns.items()})
+        .sum(axis=0)
+        .mass
+    )
 
 
-def observables(reco: ak.Array, topology: Topology) -> Iterator[tuple[str, hist.axis.Regular, Array]]:
+def observables(
+    reco: ak.Array, topology: Topology
+) -> Iterator[tuple[str, hist.axis.Regular, Array]]:
     """Name, axis and values [events, any] of each histogram, for events that all have candidates."""
     for kind in topology.kinds:
         name = topology.field(kind)
@@ -62,7 +70,11 @@ def observables(reco: ak.Array, topology: Topology) -> Iterator[tuple[str, hist.
         pt = hist.axis.Regular(80, 0, 800, name="pt", label=f"{title(kind)} candidate $p_T$ [GeV]")
         yield f"{name}_pt", pt, _table(reco[name], "pt")
     if len(topology.final_state) > 1:
-        yield f"{topology.system_name}_mass", system_axis(topology), system_mass(reco, topology)[:, None]
+        yield (
+            f"{topology.system_name}_mass",
+            system_axis(topology),
+            system_mass(reco, topology)[:, None],
+        )
     prob = hist.axis.Regular(50, 0, 1, name="prob", label="Probability that all is right")
     yield "prob", prob, ak.to_numpy(reco.prob)[:, None]
 
@@ -86,6 +98,9 @@ def save_histograms(output: Mapping[str, Mapping[str, Any]], path: str | Path) -
     elif path.suffix == ".root":
         with creating(path) as file:
             for key, histogram in histograms.items():
+                if "systematic" not in histogram.axes.name:
+                    file[key] = histogram
+                    continue
                 for systematic in histogram.axes["systematic"]:
                     file[f"{key}/{systematic}"] = histogram[{"systematic": systematic}]
     else:

@@ -22,7 +22,12 @@ def rate(passed: int, total: int) -> dict[str, Any]:
 
 def multiplicity_bins(outcomes: Outcomes) -> dict[str, Array]:
     n, jets = len(outcomes.topology.slots), outcomes.jets
-    return {f"{n}": jets == n, f"{n + 1}": jets == n + 1, f"{n + 2}+": jets >= n + 2, "all": jets >= n}
+    return {
+        f"{n}": jets == n,
+        f"{n + 1}": jets == n + 1,
+        f"{n + 2}+": jets >= n + 2,
+        "all": jets >= n,
+    }
 
 
 def mass_edges(outcomes: Outcomes) -> Array:
@@ -32,20 +37,29 @@ def mass_edges(outcomes: Outcomes) -> Array:
 
 def mass_bins(outcomes: Outcomes) -> dict[str, Array]:
     edges, mass = mass_edges(outcomes), outcomes.true_mass
-    return {f"{a:.0f}-{b:.0f}": (mass >= a) & (mass < b) for a, b in zip(edges, edges[1:], strict=False)}  # noqa: RUF007
+    return {
+        f"{a:.0f}-{b:.0f}": (mass >= a) & (mass < b) for a, b in zip(edges, edges[1:], strict=False)
+    }
 
 
-def efficiency(outcomes: Outcomes, method: str, kind: str, bins: Mapping[str, Array]) -> dict[str, Any]:
+def efficiency(
+    outcomes: Outcomes, method: str, kind: str, bins: Mapping[str, Array]
+) -> dict[str, Any]:
     """In each bin, the share of the fully matched that were found."""
     right, matched = outcomes.methods[method][kind].right, outcomes.matched[kind]
-    return {name: rate(int(right[rows].sum()), int(matched[rows].sum())) for name, rows in bins.items()}
+    return {
+        name: rate(int(right[rows].sum()), int(matched[rows].sum())) for name, rows in bins.items()
+    }
 
 
 def reliability(outcome: Outcome) -> list[dict[str, Any]]:
     """For each tenth of the candidates, by probability: its mean, and the share that is right."""
     prob, right = outcome.prob.ravel(), outcome.right.ravel()
     deciles = [rows for rows in np.array_split(np.argsort(prob, kind="stable"), 10) if len(rows)]
-    return [{"prob": float(prob[rows].mean())} | rate(int(right[rows].sum()), len(rows)) for rows in deciles]
+    return [
+        {"prob": float(prob[rows].mean())} | rate(int(right[rows].sum()), len(rows))
+        for rows in deciles
+    ]
 
 
 def purity_curve(outcome: Outcome) -> tuple[Array, Array, Array]:
@@ -62,10 +76,18 @@ def summary(outcomes: Outcomes) -> dict[str, Any]:
         cut, kept, purity = purity_curve(kinds[EVENT])
         half = np.searchsorted(kept, kept[-1] / 2)
         methods[method] = {
-            "efficiency": {k: efficiency(outcomes, method, k, multiplicity_bins(outcomes)) for k in kinds},
+            "efficiency": {
+                k: efficiency(outcomes, method, k, multiplicity_bins(outcomes)) for k in kinds
+            },
             "efficiency_by_mass": efficiency(outcomes, method, EVENT, mass_bins(outcomes)),
             "half_kept": {"cut": float(cut[half]), "purity": float(purity[half])},
         }
         if method != BASELINE:
-            methods[method]["reliability"] = {kind: reliability(outcome) for kind, outcome in kinds.items()}
-    return {"selected": len(outcomes.jets), "matched": int(outcomes.matched[EVENT].sum()), "methods": methods}
+            methods[method]["reliability"] = {
+                kind: reliability(outcome) for kind, outcome in kinds.items()
+            }
+    return {
+        "selected": len(outcomes.jets),
+        "matched": int(outcomes.matched[EVENT].sum()),
+        "methods": methods,
+    }

@@ -54,13 +54,18 @@ def _slots(candidates: Candidates, topology: Topology) -> Array:
     result = np.empty((candidates.found.sum(), len(topology.slots)), int)
     for kind, nodes in topology.kinds.items():
         for name, position in topology.index_fields(kind).items():
-            result[:, [topology.nodes[i].products[position] for i in nodes]] = candidates.collections[kind][name]
+            result[:, [topology.nodes[i].products[position] for i in nodes]] = (
+                candidates.collections[kind][name]
+            )
     return result
 
 
 def judge(events: Events, candidates: Candidates, topology: Topology) -> dict[str, Outcome]:
     """The outcomes of the events that have candidates."""
-    labels = events.jets["label"][events.starts[candidates.found, None] + _slots(candidates, topology)] - 1
+    labels = (
+        events.jets["label"][events.starts[candidates.found, None] + _slots(candidates, topology)]
+        - 1
+    )
     outcomes, all_right = {}, np.ones(len(labels), bool)
     for kind, size in topology.sizes.items():
         tables, order = Tables(topology, size, False, torch.device("cpu")), np.arange(size)
@@ -68,12 +73,18 @@ def judge(events: Events, candidates: Candidates, topology: Topology) -> dict[st
         # [events, candidates, true resonances, slots]: where each chosen jet belongs in each truth
         place = labels[:, slots][:, :, None].astype(int) - slots[:, :1]
         inside = np.all((place >= 0) & (place < size), axis=-1)
-        arranged = tables.find(kind, np.where(inside[..., None], place, order)) == tables.find(kind, order)
+        arranged = tables.find(kind, np.where(inside[..., None], place, order)) == tables.find(
+            kind, order
+        )
         right = np.any(inside & arranged, axis=2)
-        outcomes[kind] = Outcome(right, candidates.collections[kind]["prob"], candidates.collections[kind]["mass"])
+        outcomes[kind] = Outcome(
+            right, candidates.collections[kind]["prob"], candidates.collections[kind]["mass"]
+        )
         all_right &= right.all(1)
     mass = system_mass(candidates.to_awkward()[candidates.found], topology)
-    return {EVENT: Outcome(all_right[:, None], candidates.prob[candidates.found, None], mass[:, None])} | outcomes
+    return {
+        EVENT: Outcome(all_right[:, None], candidates.prob[candidates.found, None], mass[:, None])
+    } | outcomes
 
 
 def _true_mass(events: Events, pairton: Pairton) -> Array:
@@ -81,14 +92,20 @@ def _true_mass(events: Events, pairton: Pairton) -> Array:
     topology, slots = pairton.topology, len(pairton.topology.slots)
     matched = events.with_jets(mask=events.jets["label"] > 0)
     selected = select(matched, pairton.selection, topology, slots)
-    results = [(g, np.tile(np.arange(slots), (len(g), 1)), np.zeros((1, 1))) for g in selected.groups]
+    results = [
+        (g, np.tile(np.arange(slots), (len(g), 1)), np.zeros((1, 1))) for g in selected.groups
+    ]
     truth, mass = build(matched, selected.status, results, topology), np.full(len(events), np.nan)
     mass[truth.found] = system_mass(truth.to_awkward()[truth.found], topology)
     return mass
 
 
 def selected_events(
-    pairton: Pairton, files: Sequence[str | Path], tree: str | None, min_btags: int, advance: Callable[[int], None]
+    pairton: Pairton,
+    files: Sequence[str | Path],
+    tree: str | None,
+    min_btags: int,
+    advance: Callable[[int], None],
 ) -> Iterator[Events]:
     """The events with enough jets and tags, holding their selected jets alone."""
     topology = pairton.topology
@@ -121,14 +138,20 @@ def evaluate(
         )
     own, for_model, for_baseline = tee(chain([first], chunks), 3)
     baseline = ChiSquared.calibrated(pairton.model.network, first)
-    streams = {pairton.decoder: pairton.stream(for_model), BASELINE: pairton.stream(for_baseline, baseline)}
+    streams = {
+        pairton.decoder: pairton.stream(for_model),
+        BASELINE: pairton.stream(for_baseline, baseline),
+    }
 
     jets, masses, matched = [], [], []
     judged: dict[str, list[dict[str, Outcome]]] = {name: [] for name in streams}
     for events in own:
         present = slot_jets(events, topology) >= 0
         counts = {
-            kind: sum(present[:, topology.nodes[i].slots].all(1).astype(np.int8) for i in topology.kinds[kind])
+            kind: sum(
+                present[:, topology.nodes[i].slots].all(1).astype(np.int8)
+                for i in topology.kinds[kind]
+            )
             for kind in reversed(topology.sizes)
         }
         matched.append({EVENT: present.all(1).astype(np.int8)} | counts)
@@ -140,12 +163,17 @@ def evaluate(
         stream.close()
 
     def joined(parts: list[dict[str, Outcome]], kind: str) -> Outcome:
-        return Outcome(*map(np.concatenate, zip(*(vars(part[kind]).values() for part in parts), strict=True)))
+        return Outcome(
+            *map(np.concatenate, zip(*(vars(part[kind]).values() for part in parts), strict=True))
+        )
 
     return Outcomes(
         topology,
         np.concatenate(jets),
         np.concatenate(masses),
         {kind: np.concatenate([counts[kind] for counts in matched]) for kind in matched[0]},
-        {name: {kind: joined(parts, kind) for kind in matched[0]} for name, parts in judged.items()},
+        {
+            name: {kind: joined(parts, kind) for kind in matched[0]}
+            for name, parts in judged.items()
+        },
     )

@@ -21,7 +21,13 @@ from pairton_hep.io.friend import check_belongs, find_friend, read_info
 from pairton_hep.io.root import FRIEND_TREE, open_root, reading
 from pairton_hep.topology import Topology
 
-_STYLE = {"font.size": 15, "axes.labelsize": 16, "xtick.labelsize": 14, "ytick.labelsize": 14, "legend.fontsize": 13}
+_STYLE = {
+    "font.size": 15,
+    "axes.labelsize": 16,
+    "xtick.labelsize": 14,
+    "ytick.labelsize": 14,
+    "legend.fontsize": 13,
+}
 
 
 def check_format(path: Path) -> None:
@@ -55,13 +61,19 @@ def mass_histograms(path: str | Path, min_prob: float) -> dict[str, hist.Hist]:
         topology = Topology.parse(info["topology"])
         kinds = dict.fromkeys(node.kind for node in topology.nodes if node.slots)
         histograms = {kind: hist.Hist(mass_axis(topology, kind)) for kind in kinds}
-        for chunk in file[FRIEND_TREE].iterate(["Reco_prob", *(f"Reco{k}_mass" for k in kinds)], step_size=500_000):
+        for chunk in file[FRIEND_TREE].iterate(
+            ["Reco_prob", *(f"Reco{k}_mass" for k in kinds)], step_size=500_000
+        ):
             for kind, histogram in histograms.items():
-                histogram.fill(ak.flatten(chunk[f"Reco{kind}_mass"][chunk["Reco_prob"] >= min_prob]))
+                histogram.fill(
+                    ak.flatten(chunk[f"Reco{kind}_mass"][chunk["Reco_prob"] >= min_prob])
+                )
     return histograms
 
 
-def plot_masses(samples: Mapping[str, Mapping[str, hist.Hist]], path: Path, *, density: bool) -> None:
+def plot_masses(
+    samples: Mapping[str, Mapping[str, hist.Hist]], path: Path, *, density: bool
+) -> None:
     """One panel for each kind, with the samples overlaid under their labels."""
     kinds = list(dict.fromkeys(kind for histograms in samples.values() for kind in histograms))
     with drawing(path, 1, len(kinds)) as axes:
@@ -74,7 +86,15 @@ def plot_masses(samples: Mapping[str, Mapping[str, hist.Hist]], path: Path, *, d
                     errors = shown.values() ** 0.5 / (total if density else 1)
                     values = shown.values() / (total if density else 1)
                     edges = shown.axes[0].edges
-                    mplhep.histplot(values, edges, yerr=errors, ax=ax, label=literal(label), color=f"C{number}", linewidth=2)
+                    mplhep.histplot(
+                        values,
+                        edges,
+                        yerr=errors,
+                        ax=ax,
+                        label=literal(label),
+                        color=f"C{number}",
+                        linewidth=2,
+                    )
                     unit = f"{'Share' if density else 'Candidates'} / {edges[1] - edges[0]:g} GeV"
                     ax.set(xlabel=shown.axes[0].label, ylabel=unit, xlim=edges[[0, -1]])
             ax.set_ylim(0, 1.2 * ax.get_ylim()[1])

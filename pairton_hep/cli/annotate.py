@@ -23,14 +23,21 @@ _NOTES = {
 
 @click.command(cls=common.Command, context_settings=common.CONTEXT)
 @click.argument("files", nargs=-1, required=True)
-@click.option("-o", "--output", type=common.PATH, help="A file, or a folder for the outputs of several files.")
+@click.option(
+    "-o", "--output", type=common.PATH, help="A file, or a folder for the outputs of several files."
+)
 @click.option("--in-place", is_flag=True, help="Add the tree to each input itself.")
 @common.overwrite_option
 @common.model_options
 @common.input_options
 @click.version_option(package_name="pairton-hep")
 def annotate(
-    files: tuple[str, ...], output: Path | None, in_place: bool, overwrite: bool, tree: str | None, **options: Any
+    files: tuple[str, ...],
+    output: Path | None,
+    in_place: bool,
+    overwrite: bool,
+    tree: str | None,
+    **options: Any,
 ) -> None:
     """Find the top quarks and W bosons in FILES, and store them as a friend tree.
 
@@ -77,7 +84,9 @@ def _outputs(files: tuple[str, ...], output: Path | None) -> dict[str, Path]:
     outputs = {source: friend_path(source) for source in files}
     # '*.root' also matches the friends of an earlier run, which are no inputs.
     friends = {path.resolve() for path in outputs.values()}
-    outputs = {source: path for source, path in outputs.items() if Path(source).resolve() not in friends}
+    outputs = {
+        source: path for source, path in outputs.items() if Path(source).resolve() not in friends
+    }
     if output and output.is_dir():
         outputs = {source: output / path.name for source, path in outputs.items()}
     elif output and len(outputs) > 1:
@@ -92,7 +101,9 @@ def _outputs(files: tuple[str, ...], output: Path | None) -> dict[str, Path]:
 
 
 def _report(summary: Summary, target: str | Path) -> None:
-    click.echo(f"Wrote the tree Pairton to {target}: {summary.entries:,} events, {summary.found:,} with candidates.")
+    click.echo(
+        f"Wrote the tree Pairton to {target}: {summary.entries:,} events, {summary.found:,} with candidates."
+    )
     for flag, count in summary.flagged.items():
         if count and flag.name in _NOTES:
             click.echo(f"  {count:,} {_NOTES[flag.name]} (Reco_status & {flag.value}).")

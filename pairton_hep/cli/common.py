@@ -31,7 +31,9 @@ class Command(click.Command):
         except PairtonError as error:
             raise click.ClickException(str(error)) from error
         except OSError as error:
-            raise click.ClickException(f"{error.filename or 'cannot go on'}: {first_line(error)}") from error
+            raise click.ClickException(
+                f"{error.filename or 'cannot go on'}: {first_line(error)}"
+            ) from error
         finally:
             gc.freeze()  # nor need the exit walk through all of it
 
@@ -46,10 +48,24 @@ def options(*decorators: Callable[[F], F]) -> Callable[[F], F]:
 
 
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace an existing output.")
-threads_option = click.option("--threads", type=COUNT, help="Cores to use.  [default: all that this job has]")
-device_option = click.option("--device", default="auto", metavar="auto|cpu|cuda", help="auto takes a GPU if there is one.")
-decoder_option = click.option("--decoder", type=click.Choice(["joint", "iterative"]), default="joint", help="iterative is the paper's.")
-model_option = click.option("--model", default="ttbar", metavar="NAME|PATH", help="ttbar, ttbar-ljets, tth or a weight file.")
+threads_option = click.option(
+    "--threads", type=COUNT, help="Cores to use.  [default: all that this job has]"
+)
+device_option = click.option(
+    "--device", default="auto", metavar="auto|cpu|cuda", help="auto takes a GPU if there is one."
+)
+decoder_option = click.option(
+    "--decoder",
+    type=click.Choice(["joint", "iterative"]),
+    default="joint",
+    help="iterative is the paper's.",
+)
+model_option = click.option(
+    "--model",
+    default="ttbar",
+    metavar="NAME|PATH",
+    help="ttbar, ttbar-ljets, tth or a weight file.",
+)
 model_options = options(model_option, decoder_option, device_option, threads_option)
 cut_options = options(
     click.option("--pt-min", type=float, help="Jet cut, in GeV.  [default: the model's, 25]"),
@@ -58,12 +74,24 @@ cut_options = options(
 input_options = options(
     click.option("--tree", metavar="NAME", help="The tree, if the file has several."),
     click.option("--jets", metavar="NAME", help="The jet collection, if the tree has several."),
-    click.option("--unit", type=click.Choice(["GeV", "MeV"], case_sensitive=False), default="GeV", metavar="GeV|MeV", help="Of the input."),
+    click.option(
+        "--unit",
+        type=click.Choice(["GeV", "MeV"], case_sensitive=False),
+        default="GeV",
+        metavar="GeV|MeV",
+        help="Of the input.",
+    ),
     cut_options,
     click.option("--btag", metavar="BRANCH", help="The b-tagger, or 'none' to go without."),
-    click.option("--btag-min", type=float, metavar="X", help="A jet is tagged if its score is at least this."),
-    click.option("--btag-bit", type=int, metavar="N", help="The bit of a bit mask.  [default: 0 for Delphes]"),
-    click.option("--leptons", metavar="NAME", multiple=True, help="A lepton collection; repeat for more."),
+    click.option(
+        "--btag-min", type=float, metavar="X", help="A jet is tagged if its score is at least this."
+    ),
+    click.option(
+        "--btag-bit", type=int, metavar="N", help="The bit of a bit mask.  [default: 0 for Delphes]"
+    ),
+    click.option(
+        "--leptons", metavar="NAME", multiple=True, help="A lepton collection; repeat for more."
+    ),
     click.option("--met", metavar="NAME", help="The missing momentum."),
 )
 

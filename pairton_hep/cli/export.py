@@ -18,11 +18,17 @@ from pairton_hep.errors import PairtonError
 @common.model_option
 @common.decoder_option
 @common.cut_options
-@click.option("--max-jets", type=common.COUNT, help="Use only so many of the hardest jets.  [default: the model's]")
+@click.option(
+    "--max-jets",
+    type=common.COUNT,
+    help="Use only so many of the hardest jets.  [default: the model's]",
+)
 def export(output: Path, overwrite: bool, max_jets: int | None, **options: Any) -> None:
     """Write a model as ONNX, from jets to indices and probabilities, and check it against torch."""
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
-        raise PairtonError("the export needs more packages; run: pip install onnx onnxruntime onnxscript")
+        raise PairtonError(
+            "the export needs more packages; run: pip install onnx onnxruntime onnxscript"
+        )
 
     from pairton_hep.export import export_onnx
     from pairton_hep.io.atomic import check_output
@@ -31,5 +37,7 @@ def export(output: Path, overwrite: bool, max_jets: int | None, **options: Any) 
     check_output(output, overwrite=overwrite, inputs=(options["model"],))
     pairton = Pairton.load(device="cpu", **options)
     with common.progress_bar("Exporting") as update:
-        checked = export_onnx(pairton, output, max_jets, lambda done, total: update(completed=done, total=total))
+        checked = export_onnx(
+            pairton, output, max_jets, lambda done, total: update(completed=done, total=total)
+        )
     click.echo(f"Wrote {output}. ONNX Runtime agrees with torch on {checked:,} random events.")

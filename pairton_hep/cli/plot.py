@@ -12,13 +12,25 @@ from pairton_hep.errors import PairtonError
 
 @click.command(cls=common.Command)
 @click.argument("files", nargs=-1, required=True)
-@click.option("-o", "--output", type=common.PATH, default="masses.png", help="A .png, .pdf or .svg file.")
+@click.option(
+    "-o", "--output", type=common.PATH, default="masses.png", help="A .png, .pdf or .svg file."
+)
 @common.overwrite_option
-@click.option("--min-prob", type=click.FloatRange(0, 1), multiple=True, help="Keep events with at least this Reco_prob; repeat to compare cuts.")
+@click.option(
+    "--min-prob",
+    type=click.FloatRange(0, 1),
+    multiple=True,
+    help="Keep events with at least this Reco_prob; repeat to compare cuts.",
+)
 @click.option("--label", "labels", multiple=True, help="A legend entry; one for each file.")
 @click.option("--density", is_flag=True, help="Scale each histogram to a sum of one.")
 def plot(
-    files: tuple[str, ...], output: Path, overwrite: bool, min_prob: tuple[float, ...], labels: tuple[str, ...], density: bool
+    files: tuple[str, ...],
+    output: Path,
+    overwrite: bool,
+    min_prob: tuple[float, ...],
+    labels: tuple[str, ...],
+    density: bool,
 ) -> None:
     """Plot the candidates' masses in annotated FILES, overlaid."""
     from pairton_hep.analysis.plots import check_format, mass_histograms, plot_masses
@@ -31,7 +43,9 @@ def plot(
     names = [Path(file).name.removesuffix(".root").removesuffix(".pairton") for file in files]
     samples = {
         label + (f", probability ≥ {cut:g}" if cut else ""): mass_histograms(file, cut)
-        for file, label in zip(files, labels or (names if len(set(names)) == len(files) else files), strict=True)
+        for file, label in zip(
+            files, labels or (names if len(set(names)) == len(files) else files), strict=True
+        )
         for cut in min_prob or (0.0,)
     }
     plot_masses(samples, output, density=density)

@@ -15,26 +15,49 @@ if TYPE_CHECKING:
     from pairton_hep.training.loop import Progress
     from pairton_hep.training.validation import Score
 
-_FINE_TUNING_RATE = 0.001
-_PAPER_RATE = 0.001
+_LOW_RATE = 0.001
 
 
 @click.command(cls=common.Command)
 @click.argument("files", nargs=-1, required=True)
-@click.option("-o", "--output", type=common.PATH, default="model.safetensors", help="The weight file.")
+@click.option(
+    "-o", "--output", type=common.PATH, default="model.safetensors", help="The weight file."
+)
 @common.overwrite_option
 @click.option("--from", "start", metavar="NAME|PATH", help="Fine-tune this model.")
-@click.option("--topology", metavar="NAME|PATH", help="Of a new model: a shipped one or a TOML file.  [default: ttbar]")
+@click.option(
+    "--topology",
+    metavar="NAME|PATH",
+    help="A shipped one or a TOML file.  [default: that of --from, or ttbar]",
+)
 @click.option("--preset", type=click.Choice(["default", "paper"]), help="The size of a new model.")
-@click.option("--validation", metavar="FILE", multiple=True, help="Events to choose the best weights on.  [default: a tenth of FILES]")
+@click.option(
+    "--validation",
+    metavar="FILE",
+    multiple=True,
+    help="Events to choose the best weights on.  [default: a tenth of FILES]",
+)
 @click.option("--minutes", type=float, default=10.0, help="The time budget.")
 @click.option("--epochs", type=float, default=30.0, help="Stop sooner, after so many passes.")
-@click.option("--steps", type=int, help="Stop sooner, after so many steps; this makes a run reproducible.")
+@click.option(
+    "--steps", type=int, help="Stop sooner, after so many steps; this makes a run reproducible."
+)
 @click.option("--seed", type=int, default=0, help="Of the first weights and of all draws.")
-@click.option("--rate", type=float, help="The peak learning rate.  [default: 0.01; 0.001 with --from or the paper preset]")
+@click.option(
+    "--rate",
+    type=float,
+    help="The peak learning rate.  [default: 0.01; 0.001 to fine-tune, or with the paper preset]",
+)
 @click.option("--batch-size", type=int, default=256, help="Events in a step, on each process.")
-@click.option("--optimizer", type=click.Choice(["muon", "adamw"]), default="muon", help="adamw is the paper's.")
-@click.option("--vary", is_flag=True, help="Also train for other tag rates, energy scales and jet cuts.")
+@click.option(
+    "--optimizer",
+    type=click.Choice(["muon", "adamw"]),
+    default="muon",
+    help="adamw is the paper's.",
+)
+@click.option(
+    "--vary", is_flag=True, help="Also train for other tag rates, energy scales and jet cuts."
+)
 @common.device_option
 @common.threads_option
 @common.input_options
@@ -56,8 +79,8 @@ def train(
 
     After a kill, the same command goes on from its last checkpoint.
     """
-    if start and (topology or preset):
-        raise PairtonError("--from takes the topology and the size of its model; leave out --topology and --preset")
+    if start and preset:
+        raise PairtonError("--from takes the size of its model; leave out --preset")
 
     import torch
 
@@ -76,11 +99,15 @@ def train(
     selection = load_model(start).selection if start else Selection()
     columns = Columns.parse({name: options.pop(name) for name in Columns.model_fields})
     plan = loop.Plan(selection=selection.updated(pt_min=pt_min, eta_max=eta_max), columns=columns)
-    plan = plan.updated(rate=_FINE_TUNING_RATE if start else _PAPER_RATE if preset == "paper" else None).updated(**options)
+    plan = plan.updated(
+        rate=_LOW_RATE if (start and not topology) or preset == "paper" else None
+    ).updated(**options)
     if start:
-        network = loop.copy_of(start)
+        network = loop.copy_of(start, Topology.load(topology) if topology else None)
     else:
-        network = loop.fresh_network(PRESETS[preset or "default"], Topology.load(topology or "ttbar"), plan.seed)
+        network = loop.fresh_network(
+            PRESETS[preset or "default"], Topology.load(topology or "ttbar"), plan.seed
+        )
     leader = os.environ.get("RANK", "0") == "0"
     if leader and loop.checkpoint_path(output).exists():
         click.echo(f"Resuming from {loop.checkpoint_path(output)}.")
@@ -96,7 +123,17 @@ def train(
                     flush=True,
                 )
 
-        done = loop.train(network, [Source(f) for f in files], output, plan, validation=validation, device=device, report=report)
+        done = loop.train(
+            network,
+            [Source(f) for f in files],
+            output,
+            plan,
+            validation=validation,
+            device=device,
+            report=report,
+        )
     if leader:
-        click.echo(f"Wrote {output}, with the weights of step {done.best_step:,}, which had the lowest validation loss.")
+        click.echo(
+            f"Wrote {output}, with the weights of step {done.best_step:,}, which had the lowest validation loss."
+        )
         click.echo(f"Use it with --model {output}.")

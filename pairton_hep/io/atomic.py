@@ -22,7 +22,9 @@ def check_output(path: Path, *, overwrite: bool, inputs: tuple[str | Path, ...] 
         if any(os.path.exists(source) and path.samefile(source) for source in inputs):  # noqa: PTH110
             raise PairtonError(f"{path} is an input; choose another output")
         if not overwrite:
-            raise PairtonError(f"{path} exists; use --overwrite to replace it, or -o for another name")
+            raise PairtonError(
+                f"{path} exists; use --overwrite to replace it, or -o for another name"
+            )
 
 
 @contextmanager

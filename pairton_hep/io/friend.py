@@ -35,7 +35,9 @@ def _branches(candidates: Candidates, first_entry: int) -> dict[str, Any]:
     }
 
 
-def write_friend(file: Any, empty: Candidates, chunks: Iterable[Candidates], info: dict[str, Any]) -> None:
+def write_friend(
+    file: Any, empty: Candidates, chunks: Iterable[Candidates], info: dict[str, Any]
+) -> None:
     """Add the tree and its description to a writable file. `empty` gives the branches' types."""
     file[INFO_KEY] = json.dumps({"format_version": FORMAT_VERSION, **info})
     types = {name: ak.type(array).content for name, array in _branches(empty, 0).items()}
@@ -46,7 +48,9 @@ def write_friend(file: Any, empty: Candidates, chunks: Iterable[Candidates], inf
         tree.extend(_branches(chunk, entries))
         entries += len(chunk)
     if entries != info["source"]["entries"]:
-        raise PairtonError(f"{info['source']['name']}: only {entries} entries could be read; copy it again")
+        raise PairtonError(
+            f"{info['source']['name']}: only {entries} entries could be read; copy it again"
+        )
 
 
 def read_info(file: Any) -> dict[str, Any]:
@@ -55,7 +59,9 @@ def read_info(file: Any) -> dict[str, Any]:
     if info is None or FRIEND_TREE not in file:
         raise PairtonError(f"has no {FRIEND_TREE} tree; run pairton-annotate first")
     if info["format_version"] > FORMAT_VERSION:
-        raise PairtonError(f"has format version {info['format_version']}; upgrade pairton-hep to read it")
+        raise PairtonError(
+            f"has format version {info['format_version']}; upgrade pairton-hep to read it"
+        )
     if (have := file[FRIEND_TREE].num_entries) != (want := info["source"]["entries"]):
         raise PairtonError(
             f"its {FRIEND_TREE} tree has {have} entries and was made for {want}; annotate again, "
@@ -74,7 +80,9 @@ def find_friend(path: str | Path) -> tuple[str | Path, str | Path | None]:
     if _description(path):
         return path, None
     if not friend_path(path).exists():
-        raise PairtonError(f"{path}: has no {FRIEND_TREE} tree, nor is there a {friend_path(path)}; run pairton-annotate first")
+        raise PairtonError(
+            f"{path}: has no {FRIEND_TREE} tree, nor is there a {friend_path(path)}; run pairton-annotate first"
+        )
     return friend_path(path), path
 
 
@@ -83,7 +91,9 @@ def check_belongs(info: dict[str, Any], source: str | Path, tree: str | None = N
     with open_root(source) as file:
         same = str(file.file.uuid) == made_for["uuid"] and made_for["tree"] in file
         same = same and file[made_for["tree"]].num_entries == made_for["entries"]
-    if not same or (tree and tree.strip("/").partition(";")[0] != made_for["tree"].partition(";")[0]):
+    if not same or (
+        tree and tree.strip("/").partition(";")[0] != made_for["tree"].partition(";")[0]
+    ):
         raise PairtonError(
             f"was made for the tree {made_for['tree']} of another file, or another version of "
             f"{made_for['name']}; annotate {source} again"
@@ -91,7 +101,11 @@ def check_belongs(info: dict[str, Any], source: str | Path, tree: str | None = N
 
 
 def _read(
-    friend: str | Path, source: str | Path | None, tree_name: str | None, start: int | None, stop: int | None
+    friend: str | Path,
+    source: str | Path | None,
+    tree_name: str | None,
+    start: int | None,
+    stop: int | None,
 ) -> Candidates:
     with open_root(friend) as file, reading(friend):
         info = read_info(file)
@@ -106,11 +120,15 @@ def _read(
         for kind in dict.fromkeys(node.kind for node in topology.nodes):
             names = tree.keys(filter_name=f"Reco{kind}_*")
             collections[kind] = {
-                name.partition("_")[2]: ak.to_numpy(ak.flatten(read(name))).reshape(-1, len(topology.kinds[kind]))
+                name.partition("_")[2]: ak.to_numpy(ak.flatten(read(name))).reshape(
+                    -1, len(topology.kinds[kind])
+                )
                 for name in names
             }
         found = ak.to_numpy(read(f"nReco{kind}")) > 0
-        return Candidates(ak.to_numpy(read("Reco_status")), ak.to_numpy(read("Reco_prob")), found, collections)
+        return Candidates(
+            ak.to_numpy(read("Reco_status")), ak.to_numpy(read("Reco_prob")), found, collections
+        )
 
 
 def read_candidates(
@@ -144,6 +162,8 @@ def attach_candidates(events: ak.Array, friend: str | Path | None = None) -> ak.
         friend, beside = find_friend(source)
         other = friend_path(source)
         if beside is None and other.exists() and _description(other) != _description(source):
-            raise PairtonError(f"{source} and {other} hold different candidates; choose with friend=")
+            raise PairtonError(
+                f"{source} and {other} hold different candidates; choose with friend="
+            )
     stored = _read(friend, source, metadata.get("treename"), start, stop)
     return ak.with_field(events, stored.to_awkward(events.behavior), "reco")

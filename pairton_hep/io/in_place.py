@@ -23,8 +23,24 @@ from pairton_hep.io.root import open_root, reading
 def _contents(path: Path, ignored: tuple[str, ...]) -> tuple[dict[str, Any], set[str]]:
     """Where each object lies, and the classes that the file describes."""
     with open_root(path) as file, reading(path):
-        keys = {name: file.key(name) for name in file.keys() if name.partition(";")[0] not in ignored}  # noqa: SIM118
-        return {name: (key.fSeekKey, key.fNbytes) for name, key in keys.items()}, set(file.file.streamers)
+        keys = {
+            name: file.key(name) for name in file.keys() if name.partition(";")[0] not in ignored
+        }
+        return {name: (key.fSeekKey, key.fNbytes) for name, key in keys.items()}, set(
+            file.file.streamers
+        )
+
+
+def _holds(
+    path: Path, ignored: tuple[str, ...], objects: dict[str, Any], classes: set[str]
+) -> bool:
+    """uproot breaks the class descriptions if it has to move them past byte 2,000,000,000. They
+    move before any event is written, so a file may well grow across that byte afterwards."""
+    try:
+        objects_now, classes_now = _contents(path, ignored)
+    except PairtonError:
+        return False
+    return objects_now == objects and classes <= classes_now
 
 
 @contextmanager
@@ -43,11 +59,17 @@ def updating(path: Path, replaced: tuple[str, ...]) -> Iterator[Any]:
                 if name.partition(";")[0] in replaced:
                     del file[name]
             yield file
-        objects_now, classes_now = _contents(copy, replaced)
-        if objects_now != objects or not classes <= classes_now:
-            raise PairtonError(f"{path} cannot be updated safely and is unchanged; leave out --in-place")
+        if not _holds(copy, replaced, objects, classes):
+            raise PairtonError(
+                f"{path} cannot be updated safely, as happens within a megabyte of 2 GB, and is "
+                "unchanged; leave out --in-place"
+            )
         now = path.stat()
-        if (now.st_ino, now.st_size, now.st_mtime_ns) != (before.st_ino, before.st_size, before.st_mtime_ns):
+        if (now.st_ino, now.st_size, now.st_mtime_ns) != (
+            before.st_ino,
+            before.st_size,
+            before.st_mtime_ns,
+        ):
             raise PairtonError(f"{path} was changed by something else meanwhile; run again")
         for owner in (-1, before.st_uid):  # anyone may keep the group; only root, the owner too
             with suppress(PermissionError):

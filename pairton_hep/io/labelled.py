@@ -101,7 +101,9 @@ def write_labelled(path: Path, chunks: Iterable[Events], description: dict[str, 
     entries = 0
     with creating(path) as file:
         for events in chunks:
-            jets = {name: events.jets[key].astype(dtype) for key, (name, dtype) in _BRANCHES.items()}
+            jets = {
+                name: events.jets[key].astype(dtype) for key, (name, dtype) in _BRANCHES.items()
+            }
             branches = {"jet": ak.unflatten(ak.zip(jets), events.counts)}
             branches |= {
                 name: values.astype(np.float32)

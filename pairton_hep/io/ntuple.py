@@ -117,7 +117,9 @@ class Ntuple:
             for first in range(0, stop - start, size):
                 yield partial(self._slice, held, start, stop, slice(first, first + size))
 
-    def _slice(self, held: dict[str, ak.Array], start: int, stop: int, rows: slice, name: str) -> ak.Array:
+    def _slice(
+        self, held: dict[str, ak.Array], start: int, stop: int, rows: slice, name: str
+    ) -> ak.Array:
         if name.startswith("Particle."):  # its baskets are far smaller than those of the jets
             return self.fetch(name, start + rows.start, min(start + rows.stop, stop))
         if name not in held:

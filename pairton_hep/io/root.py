@@ -57,7 +57,11 @@ def open_root(source: str | Path) -> Any:
 @contextmanager
 def creating(path: Path) -> Iterator[Any]:
     """Yield a new ROOT file, which appears under `path` only when the block completes."""
-    with replacing(path) as temporary, temporary.open("r+b") as handle, uproot.recreate(handle) as file:
+    with (
+        replacing(path) as temporary,
+        temporary.open("r+b") as handle,
+        uproot.recreate(handle) as file,
+    ):
         yield file
 
 
@@ -71,9 +75,13 @@ def find_tree(file: Any, name: str | None) -> str:
     likely = [tree for tree in trees if tree in _USUAL_TREES]
     likely = likely or [tree for tree in trees if tree not in _BOOKKEEPING]
     if len(likely) > 1:
-        likely = [tree for tree in likely if any("jet" in b.lower() for b in file[tree].keys())] or likely  # noqa: SIM118
+        likely = [
+            tree for tree in likely if any("jet" in b.lower() for b in file[tree].keys())
+        ] or likely
     if not likely:
-        raise PairtonError(f"holds no tree of events, only {listing(classes)}; give the ntuple itself")
+        raise PairtonError(
+            f"holds no tree of events, only {listing(classes)}; give the ntuple itself"
+        )
     if len(likely) > 1:
         raise PairtonError(f"choose the tree with --tree, from {listing(likely)}")
     return likely[0]

@@ -42,7 +42,9 @@ def _checksum(text: str, tensors: dict[str, torch.Tensor]) -> str:
     return digest.hexdigest()
 
 
-def write_tensors(path: Path, tensors: dict[str, torch.Tensor], description: dict[str, Any]) -> None:
+def write_tensors(
+    path: Path, tensors: dict[str, torch.Tensor], description: dict[str, Any]
+) -> None:
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     text = json.dumps({"format_version": FORMAT_VERSION, **description})
     with replacing(path) as temporary:
@@ -56,14 +58,24 @@ def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, Any], s
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
             if "pairton" not in metadata:
-                raise PairtonError(f"{path} is another program's; give weights from pairton-hep train")
+                raise PairtonError(
+                    f"{path} is another program's; give weights from pairton-hep train"
+                )
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         description = json.loads(metadata["pairton"])
         version = description["format_version"]
         if version > FORMAT_VERSION:
-            raise PairtonError(f"{path} has format version {version}; upgrade pairton-hep to read it")
+            raise PairtonError(
+                f"{path} has format version {version}; upgrade pairton-hep to read it"
+            )
         sound = metadata.get("sha256") == _checksum(metadata["pairton"], tensors)
-    except (safetensors.SafetensorError, OSError, json.JSONDecodeError, KeyError, TypeError) as error:
+    except (
+        safetensors.SafetensorError,
+        OSError,
+        json.JSONDecodeError,
+        KeyError,
+        TypeError,
+    ) as error:
         raise PairtonError(
             f"{path} is damaged or not a weight file ({first_line(error)}); copy it again"
         ) from error
@@ -72,7 +84,9 @@ def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, Any], s
     return tensors, description, metadata["sha256"]
 
 
-def save_model(path: Path, network: Network, selection: Selection, training: dict[str, Any]) -> None:
+def save_model(
+    path: Path, network: Network, selection: Selection, training: dict[str, Any]
+) -> None:
     description = {
         "config": network.config.model_dump(),
         "topology": network.topology.model_dump(),
@@ -90,7 +104,9 @@ def load_model(name: str | Path, device: torch.device | str = "cpu") -> Model:
     """A shipped model or a weight file, read once per process. Do not change its network."""
     path = shipped_models().get(str(name), Path(name))
     if not path.is_file():
-        raise PairtonError(f"no model {name}; give a weight file or one of {listing(shipped_models())}")
+        raise PairtonError(
+            f"no model {name}; give a weight file or one of {listing(shipped_models())}"
+        )
     status = path.stat()
     return _load(path.resolve(), torch.device(device), (status.st_mtime_ns, status.st_ino))
 
@@ -101,7 +117,15 @@ def _load(path: Path, device: torch.device, _version: tuple[int, int]) -> Model:
     if "config" not in description:
         raise PairtonError(f"{path} is a checkpoint; run the same train command again to finish it")
     with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random numbers
-        network = Network(ModelConfig.parse(description["config"]), Topology.parse(description["topology"]))
+        network = Network(
+            ModelConfig.parse(description["config"]), Topology.parse(description["topology"])
+        )
     network.load_state_dict(tensors)
     network.eval().requires_grad_(False).to(device)
-    return Model(path.stem, network, Selection.parse(description["selection"]), description["training"], checksum)
+    return Model(
+        path.stem,
+        network,
+        Selection.parse(description["selection"]),
+        description["training"],
+        checksum,
+    )

@@ -30,19 +30,28 @@ class BeamSearch:
             best, chosen = scores.topk(min(self.width, scores.shape[1]))
             return best, chosen[None]
         before, held = self._beam(pattern[:-1])
-        used = torch.stack([self.tables.membership(k)[c] for k, c in zip(pattern[:-1], held, strict=True)])
+        used = torch.stack(
+            [self.tables.membership(k)[c] for k, c in zip(pattern[:-1], held, strict=True)]
+        )
         barred = used.sum(0) @ self.tables.membership(kind).T > 0
         # Interchangeable candidates reach one assignment in several orders. Bar an extension if an
         # earlier row of the beam reaches the same one: a row that differs from it in one candidate.
         if alike := pattern[:-1].count(kind):
-            same = torch.tensor([[a == b for b in pattern[:-1]] for a in pattern[:-1]], device=held.device)
+            same = torch.tensor(
+                [[a == b for b in pattern[:-1]] for a in pattern[:-1]], device=held.device
+            )
             equal = held[:, None, :, :, None] == held[None, :, :, None, :]
             lacks = ~(equal & same[..., None, None, None]).any(1)  # [held, batch, row, later row]
             mine = lacks[-alike:]
             twin = (mine.sum(0) == 1) & ~lacks[:-alike].any(0)
             twin &= torch.ones_like(twin).triu(1) & (before > _IMPOSSIBLE / 2)[..., None]
             lacking = (mine * held[-alike:, :, :, None]).sum(0) * twin
-            barred |= torch.zeros_like(barred, dtype=before.dtype).scatter_add_(2, lacking.mT, twin.mT.to(before.dtype)) > 0
+            barred |= (
+                torch.zeros_like(barred, dtype=before.dtype).scatter_add_(
+                    2, lacking.mT, twin.mT.to(before.dtype)
+                )
+                > 0
+            )
         extended = (before[..., None] + scores[:, None]).masked_fill(barred, _IMPOSSIBLE).flatten(1)
         best, chosen = extended.topk(min(self.width, extended.shape[1]))
         kept = held.gather(2, (chosen // scores.shape[1]).expand(len(held), -1, -1))

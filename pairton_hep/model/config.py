@@ -22,11 +22,11 @@ Operation = Literal[
 
 
 class ModelConfig(Settings):
-    single: int = Field(default=32, gt=0)
+    single: int = Field(default=48, gt=0)
     """Width of the representation of each jet."""
-    pair: int = Field(default=24, gt=0)
+    pair: int = Field(default=32, gt=0)
     """Width of the representation of each pair."""
-    blocks: int = Field(default=1, ge=0, le=64)
+    blocks: int = Field(default=2, ge=0, le=64)
     operations: tuple[Operation, ...] = ("exchange",)
     """What each block does, in order."""
     heads: int = Field(default=4, gt=0)

@@ -45,7 +45,9 @@ class ExactSearch:
 
     def _splits(self, pattern: Pattern) -> Tensor:
         left, right = _halves(pattern)
-        return self.tables.splits(self.tables.size(left), self.tables.size(right), left[-1] == right[0])
+        return self.tables.splits(
+            self.tables.size(left), self.tables.size(right), left[-1] == right[0]
+        )
 
     def _by_set(self, values: Tensor, kind: str) -> Tensor:
         return values.unflatten(0, (-1, self.tables.ways(kind)))

@@ -31,9 +31,14 @@ class Features:
     """[edges, batch]"""
 
 
+def jet_features(paper: bool) -> int:
+    """How many of the single features are the same for every topology. They come first."""
+    return 6 if paper else 8
+
+
 def single_features(topology: Topology, paper: bool) -> int:
     own = len(topology.jet_inputs) + len(topology.event_inputs)
-    return (6 if paper else 8) + len(topology.leptons) + own
+    return jet_features(paper) + len(topology.leptons) + own
 
 
 def log_gev(square: Tensor) -> Tensor:
@@ -113,11 +118,20 @@ def build_candidates(
     nominal = topology.resonances[kind].mass
     # What is left of the event: with no extra jets, that is the other top.
     rest_mass2, _ = kinematics.squares(event.momenta.sum(1, keepdim=True) - momenta)
-    features = [*mass_features(mass2, nominal), log_gev(pt2), momenta[2] / momenta[3], log_gev(rest_mass2) - 1]
+    features = [
+        *mass_features(mass2, nominal),
+        log_gev(pt2),
+        momenta[2] / momenta[3],
+        log_gev(rest_mass2) - 1,
+    ]
     for (name, _), index in zip(parts(topology, kind), tables.products(kind), strict=True):
         if name in children:  # the ratio of the masses is free of the jet energy scale
-            ratio = (0.96 * topology.resonances[name].mass) ** 2 / children[name].mass2.clamp(min=1.0)
+            ratio = (0.96 * topology.resonances[name].mass) ** 2 / children[name].mass2.clamp(
+                min=1.0
+            )
             features += mass_features(mass2 * ratio.index_select(0, index), nominal)
     share = 4 / mass2.clamp(min=1.0)  # Dalitz variables, which fix the decay angles
-    features += [event.pair_mass2.index_select(0, edge) * share - 1.5 for edge in tables.links(kind)]
+    features += [
+        event.pair_mass2.index_select(0, edge) * share - 1.5 for edge in tables.links(kind)
+    ]
     return Candidates(momenta, mass2, torch.stack(features))

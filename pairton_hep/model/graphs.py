@@ -25,7 +25,9 @@ def schedule(topology: Topology, config: ModelConfig) -> list[tuple[str, int]]:
     for kind in topology.sizes:
         number = len(topology.kinds[kind])
         lowest = not set(topology.decay(kind)) & set(topology.sizes)
-        steps += [(kind, 1)] * number if lowest or config.schedule == "stepwise" else [(kind, number)]
+        steps += (
+            [(kind, 1)] * number if lowest or config.schedule == "stepwise" else [(kind, number)]
+        )
     return steps
 
 
@@ -45,7 +47,9 @@ def _graph(starts: Tensor, ends: Tensor, tables: Tables) -> Tensor:
 
 def adjacency(known: Known, tables: Tables) -> Tensor:
     """[graphs, ..., edges, batch]: the graphs of complete assignments."""
-    return torch.stack([_graph(*_members(k, known[k], tables), tables) for k in tables.topology.sizes])
+    return torch.stack(
+        [_graph(*_members(k, known[k], tables), tables) for k in tables.topology.sizes]
+    )
 
 
 def reveal(known: Known, tables: Tables) -> tuple[Tensor, Tensor]:
@@ -72,7 +76,10 @@ def reveal(known: Known, tables: Tables) -> tuple[Tensor, Tensor]:
             starts, ends = members[kind]
             done = len(starts) == len(topology.kinds[kind])
             own = (starts.sum(0) + ends.sum(0) + done).clamp(max=1)
-            seen, value = torch.maximum(seen, own), torch.lerp(value, _graph(starts, ends, tables), own)
+            seen, value = (
+                torch.maximum(seen, own),
+                torch.lerp(value, _graph(starts, ends, tables), own),
+            )
         visible.append(seen)
         values.append(value)
     return torch.stack(visible), torch.stack(values)

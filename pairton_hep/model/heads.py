@@ -29,20 +29,29 @@ class CandidateHead(nn.Module):
         self.links = [role for role, _, _ in links(topology, kind)]
         sources = {name: width if name in topology.sizes else config.single for name in self.parts}
         sources |= dict.fromkeys(self.links, config.pair)
-        self.project = nn.ModuleDict({role: nn.Linear(size, width) for role, size in sources.items()})
+        self.project = nn.ModuleDict(
+            {role: nn.Linear(size, width) for role, size in sources.items()}
+        )
         self.embed = Embedding(candidate_features(topology, kind), width, bias=False)
         self.hidden = nn.Linear(width, width)
         self.score = zeroed(nn.Linear(width, 1))
 
     def forward(
-        self, single: Tensor, pair: Tensor, children: dict[str, Tensor], features: Tensor, tables: Tables
+        self,
+        single: Tensor,
+        pair: Tensor,
+        children: dict[str, Tensor],
+        features: Tensor,
+        tables: Tables,
     ) -> tuple[Tensor, Tensor]:
         """Scores [candidates, batch] and the hidden state [candidates, batch, width]."""
         rows = {
             role: project(pair if role in self.links else children.get(role, single))
             for role, project in self.project.items()
         }
-        starts = dict(zip(rows, accumulate((r.shape[0] for r in rows.values()), initial=0), strict=False))
+        starts = dict(
+            zip(rows, accumulate((r.shape[0] for r in rows.values()), initial=0), strict=False)
+        )
         index = tables.terms(self.kind, tuple(starts[role] for role in self.parts + self.links))
         hidden = self.embed(features, onto=sum_rows(torch.cat(list(rows.values())), index))
         hidden = self.hidden(hidden.relu_()).relu_()
@@ -72,7 +81,9 @@ class EdgeHead(nn.Module):
         super().__init__()
         graphs = len(topology.sizes)
         self.from_single = nn.Linear(config.single, config.pair)
-        self.from_pair = None if config.paper_io else nn.Linear(config.pair, config.pair, bias=False)
+        self.from_pair = (
+            None if config.paper_io else nn.Linear(config.pair, config.pair, bias=False)
+        )
         self.diagonal = nn.Parameter(torch.zeros(config.pair))
         self.hidden = nn.Linear(config.pair, config.pair)
         self.out = zeroed(nn.Linear(config.pair, graphs))
@@ -81,7 +92,9 @@ class EdgeHead(nn.Module):
 
     def forward(self, single: Tensor, pair: Tensor, hints: Tensor | None, tables: Tables) -> Tensor:
         """[graphs, edges, batch]. The first of the hints for each graph is already a logit."""
-        hidden = outer_sum(self.from_single(single), tables) + tables.diagonal[..., None] * self.diagonal
+        hidden = (
+            outer_sum(self.from_single(single), tables) + tables.diagonal[..., None] * self.diagonal
+        )
         if self.from_pair:
             hidden = hidden + self.from_pair(pair)
         if hints is not None:

@@ -100,7 +100,9 @@ class Posterior:
         for kind, listed in zip(self._complete, self.shortlist, strict=True):
             weights[kind] = weights[kind].scatter_add(0, listed, self._gain)
         for kind in reversed(weights):  # a W is also right when its top is
-            for (name, _), index in zip(parts(tables.topology, kind), tables.products(kind), strict=True):
+            for (name, _), index in zip(
+                parts(tables.topology, kind), tables.products(kind), strict=True
+            ):
                 if name in weights:
                     spread = index[:, None].expand_as(weights[kind])
                     weights[name] = weights[name].scatter_add(0, spread, weights[kind])
@@ -124,7 +126,9 @@ def descend(assignment: Tensor, tables: Tables) -> dict[int, Tensor]:
     for position, node in enumerate(topology.nodes):
         if position in chosen:
             children = (i for i, n in enumerate(topology.nodes) if n.parent == position and n.slots)
-            for (name, _), index in zip(parts(topology, node.kind), tables.products(node.kind), strict=True):
+            for (name, _), index in zip(
+                parts(topology, node.kind), tables.products(node.kind), strict=True
+            ):
                 if name in topology.sizes:
                     chosen[next(children)] = index[chosen[position]]
     return dict(sorted(chosen.items()))
@@ -135,4 +139,7 @@ def slot_table(assignment: Tensor, tables: Tables) -> Tensor:
     topology = tables.topology
     chosen = dict(zip(topology.roots, assignment, strict=True))
     nodes = [(topology.nodes[i], chosen[i]) for i in sorted(chosen)]
-    return torch.cat([tables.members(n.kind)[c, : len(n.slots)] for n, c in nodes], 1) - tables.first_jet
+    return (
+        torch.cat([tables.members(n.kind)[c, : len(n.slots)] for n, c in nodes], 1)
+        - tables.first_jet
+    )

@@ -16,10 +16,13 @@ import vector
 _FUNCTIONS = {name: getattr(torch, name) for name in ("sin", "cos", "sinh", "exp", "sqrt")}
 
 
-def _compile(formulas: Callable[..., list[Any]], *vectors: str) -> Callable[..., list[torch.Tensor]]:
+def _compile(
+    formulas: Callable[..., list[Any]], *vectors: str
+) -> Callable[..., list[torch.Tensor]]:
     """Each of `vectors` names the coordinates of one argument of `formulas`."""
     symbols = [
-        {name: sympy.Symbol(f"{name}_{i}", real=True) for name in names.split()} for i, names in enumerate(vectors)
+        {name: sympy.Symbol(f"{name}_{i}", real=True) for name in names.split()}
+        for i, names in enumerate(vectors)
     ]
     expressions = formulas(*(vector.MomentumSympy4D(**coordinates) for coordinates in symbols))
     arguments = [list(coordinates.values()) for coordinates in symbols]

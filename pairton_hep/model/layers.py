@@ -19,7 +19,9 @@ def sum_rows(table: Tensor, index: Tensor) -> Tensor:
     """``table[index].sum(1)`` for a table [rows, ...], without the large intermediate."""
     if torch.compiler.is_exporting():  # ONNX has no such operation, and would loop over the rows
         return table[index].sum(1)
-    return nn.functional.embedding_bag(index, table.flatten(1), mode="sum").unflatten(1, table.shape[1:])
+    return nn.functional.embedding_bag(index, table.flatten(1), mode="sum").unflatten(
+        1, table.shape[1:]
+    )
 
 
 def per_event(index: Tensor) -> Tensor:

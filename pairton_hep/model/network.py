@@ -73,7 +73,9 @@ class Network(nn.Module):
         # A masked entry embeds as zero, so the first pass, which both decoders share, skips this.
         self.embed_graphs = Embedding(2 * len(topology.sizes), config.pair, bias=False)
         self.trunk = Pairformer(config)
-        self.candidate_heads = nn.ModuleDict({k: CandidateHead(config, topology, k) for k in topology.sizes})
+        self.candidate_heads = nn.ModuleDict(
+            {k: CandidateHead(config, topology, k) for k in topology.sizes}
+        )
         self.pattern_head = PatternHead(config, topology)
         self.edge_head = EdgeHead(config, topology)
         self.second_look = SecondLook(config, topology) if config.shortlist else None
@@ -89,7 +91,9 @@ class Network(nn.Module):
         own = ((own - self.own_mean) / self.own_scale).clamp(-10, 10)
         event = features.event_features(fixed, own, tables, self.config.paper_io)
         single = self.embed_single(event.single)
-        pair = self.embed_pair(event.pair, onto=outer_sum(self.single_to_pair(single), tables)).relu_()
+        pair = self.embed_pair(
+            event.pair, onto=outer_sum(self.single_to_pair(single), tables)
+        ).relu_()
         return Encoding(tables, event, (single, pair), self.trunk(single, pair, tables))
 
     def posterior(self, encoding: Encoding) -> Posterior:
@@ -127,11 +131,15 @@ class Network(nn.Module):
         """
         encoding = self.encode(inputs)
         tables, posterior = encoding.tables, self.posterior(encoding)
-        assignment = posterior.best() if decoder == "joint" else self._iterate(encoding, Votes(posterior))
+        assignment = (
+            posterior.best() if decoder == "joint" else self._iterate(encoding, Votes(posterior))
+        )
 
         assignment = by_descending_pt(assignment, encoding.features.momenta, tables)
         nodes, marginals = descend(assignment, tables), posterior.marginals()
-        probabilities = [marginals[self.topology.nodes[i].kind].gather(0, c[None])[0] for i, c in nodes.items()]
+        probabilities = [
+            marginals[self.topology.nodes[i].kind].gather(0, c[None])[0] for i, c in nodes.items()
+        ]
         probabilities.append(posterior.probability(assignment))
         return slot_table(assignment, tables), torch.stack(probabilities, 1)
 

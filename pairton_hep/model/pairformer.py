@@ -72,9 +72,16 @@ class TriangleAttention(_Triangle):
     def forward(self, single: Tensor, pair: Tensor, tables: Tables) -> State:
         z = self.square(self.norm(pair), tables)
         # [i, j, batch, 3, head, width] to 3 x [i, batch * head, j, width]
-        q, k, v = self.project(z).unflatten(-1, (3, self.heads, -1)).permute(3, 0, 2, 4, 1, 5).flatten(2, 3)
+        q, k, v = (
+            self.project(z)
+            .unflatten(-1, (3, self.heads, -1))
+            .permute(3, 0, 2, 4, 1, 5)
+            .flatten(2, 3)
+        )
         bias = self.bias(z).flatten(2).permute(2, 0, 1).contiguous()
-        attended = scaled_dot_product_attention(q, k, v, bias[None]).transpose(1, 2).reshape(z.shape)
+        attended = (
+            scaled_dot_product_attention(q, k, v, bias[None]).transpose(1, 2).reshape(z.shape)
+        )
         return single, pair + self.edges(self.out(self.gate(z).sigmoid() * attended), tables)
 
 
@@ -88,7 +95,9 @@ class Attention(nn.Module):
         self.project = nn.Linear(config.single, 3 * config.single)
         self.gate = nn.Linear(config.single, config.single)
         self.out = zeroed(nn.Linear(config.single, config.single, bias=False))
-        bias = nn.Sequential(nn.RMSNorm(config.pair), nn.Linear(config.pair, config.heads, bias=False))
+        bias = nn.Sequential(
+            nn.RMSNorm(config.pair), nn.Linear(config.pair, config.heads, bias=False)
+        )
         self.bias = bias if biased else None
 
     def forward(self, single: Tensor, pair: Tensor, tables: Tables) -> State:

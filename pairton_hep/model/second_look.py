@@ -52,12 +52,18 @@ class _RootView(nn.Module):
         node = topology.nodes[topology.kinds[kind][0]]
         members = len(node.slots) + len(node.leptons)
         self.children_at = [
-            (name, position) for position, (name, _) in enumerate(parts(topology, kind)) if name in topology.sizes
+            (name, position)
+            for position, (name, _) in enumerate(parts(topology, kind))
+            if name in topology.sizes
         ]
-        own = sum(candidate_features(topology, k) for k in (kind, *(k for k, _ in self.children_at)))
+        own = sum(
+            candidate_features(topology, k) for k in (kind, *(k for k, _ in self.children_at))
+        )
         self.from_hidden = nn.Linear(config.candidate, width)
         self.embed = Embedding(own + members * _JET_FEATURES + _SYSTEM_FEATURES, width, bias=False)
-        spare = MASS_FEATURES * (1 + len(self.children_at)) + members * _PAIR_FEATURES + _JET_FEATURES
+        spare = (
+            MASS_FEATURES * (1 + len(self.children_at)) + members * _PAIR_FEATURES + _JET_FEATURES
+        )
         self.spare_embed = Embedding(spare, width // 2)
         self.to_spare = nn.Linear(width, width // 2, bias=False)
         self.spare_hidden = nn.Linear(width // 2, width // 2)
@@ -65,7 +71,13 @@ class _RootView(nn.Module):
         self.hidden = nn.Linear(width, width)
 
     def forward(
-        self, first: FirstLook, chosen: Tensor, momenta: Tensor, system: Tensor, spare: Tensor, tables: Tables
+        self,
+        first: FirstLook,
+        chosen: Tensor,
+        momenta: Tensor,
+        system: Tensor,
+        spare: Tensor,
+        tables: Tables,
     ) -> Tensor:
         """[shortlist, batch, width], summed over the roots of this kind.
 
@@ -74,7 +86,9 @@ class _RootView(nn.Module):
         """
         event, topology = first.features, tables.topology
         nodes = [(self.kind, per_event(chosen))]
-        nodes += [(k, per_event(tables.products(self.kind)[i][chosen])) for k, i in self.children_at]
+        nodes += [
+            (k, per_event(tables.products(self.kind)[i][chosen])) for k, i in self.children_at
+        ]
         members = tables.members(self.kind).T[:, chosen]
         jet_features = event.single[:_JET_FEATURES]
 
@@ -117,7 +131,9 @@ class SecondLook(nn.Module):
     def __init__(self, config: ModelConfig, topology: Topology) -> None:
         super().__init__()
         self.pattern = topology.patterns[0]
-        self.views = nn.ModuleDict({k: _RootView(config, topology, k) for k in dict.fromkeys(self.pattern)})
+        self.views = nn.ModuleDict(
+            {k: _RootView(config, topology, k) for k in dict.fromkeys(self.pattern)}
+        )
         self.hidden = nn.Linear(config.second_look, config.second_look)
         self.from_event = nn.Linear(config.single, config.second_look, bias=False)
         self.out = zeroed(nn.Linear(config.second_look, 1))
@@ -125,7 +141,8 @@ class SecondLook(nn.Module):
     def forward(self, first: FirstLook, shortlist: Tensor, tables: Tables) -> Tensor:
         """Corrections [shortlist, batch] to the scores of assignments [roots, shortlist, batch]."""
         chosen = {
-            kind: shortlist[self.pattern.index(kind) :][: self.pattern.count(kind)] for kind in self.views
+            kind: shortlist[self.pattern.index(kind) :][: self.pattern.count(kind)]
+            for kind in self.views
         }
         momenta = {k: take(first.candidates[k].momenta, per_event(c)) for k, c in chosen.items()}
         system = torch.cat(list(momenta.values()), 1).sum(1, keepdim=True)
@@ -133,6 +150,8 @@ class SecondLook(nn.Module):
         number = tables.jets - tables.size(self.pattern)
         spare = used[..., tables.first_jet :].topk(number, largest=False).indices + tables.first_jet
         spare = spare.permute(2, 0, 1)[:, None]
-        views = [v(first, chosen[k], momenta[k], system, spare, tables) for k, v in self.views.items()]
+        views = [
+            v(first, chosen[k], momenta[k], system, spare, tables) for k, v in self.views.items()
+        ]
         hidden = self.hidden(sum(views[1:], views[0])).add_(self.from_event(first.single.mean(0)))
         return soft_clamp(self.out(hidden.relu_()).squeeze(-1), LARGEST_CORRECTION)

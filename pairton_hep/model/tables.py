@@ -176,7 +176,9 @@ class Tables:
     @memoized
     def _links(self, kind: str) -> Any:
         members = self._members(kind)
-        return np.stack([self._edge[members[:, i], members[:, j]] for _, i, j in links(self.topology, kind)])
+        return np.stack(
+            [self._edge[members[:, i], members[:, j]] for _, i, j in links(self.topology, kind)]
+        )
 
     @memoized
     def links(self, kind: str) -> Tensor:
@@ -214,10 +216,14 @@ class Tables:
         lefts = list(combinations(range(size - interchangeable), left))
         rights = [[i for i in range(size) if i not in chosen] for chosen in lefts]
         sets = self._sets(size)
-        return self._put(np.stack([self._rank(sets[:, np.array(side)]) for side in (lefts, rights)]))
+        return self._put(
+            np.stack([self._rank(sets[:, np.array(side)]) for side in (lefts, rights)])
+        )
 
     @memoized
     def disjoint(self, first: int, second: int) -> Tensor:
         """[sets of `first` jets, sets of `second`]: 1 where they share none."""
-        these, those = ((1 << self._sets(size)).sum(1).astype(np.uint32) for size in (first, second))
+        these, those = (
+            (1 << self._sets(size)).sum(1).astype(np.uint32) for size in (first, second)
+        )
         return self._put(these[:, None] & those == 0)

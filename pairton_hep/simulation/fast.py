@@ -49,7 +49,9 @@ def _distances(partons: Events, record: Particles, chosen: Array) -> tuple[Array
     particle = np.flatnonzero(chosen)
     event = record.owner[particle]
     sizes = partons.counts[event]
-    jet = np.arange(sizes.sum()) + np.repeat(partons.starts[event] - np.cumsum(sizes) + sizes, sizes)
+    jet = np.arange(sizes.sum()) + np.repeat(
+        partons.starts[event] - np.cumsum(sizes) + sizes, sizes
+    )
     particle = np.repeat(particle, sizes)
     eta, phi = partons.jets["eta"][jet], partons.jets["phi"][jet]
     return particle, jet, delta_r(eta, phi, record.eta[particle], record.phi[particle])
@@ -70,12 +72,16 @@ def _with_leptons(partons: Events, record: Particles, pt: Array) -> Events:
     charged = np.isin(species, (11, 13))
     for prefix, chosen in (("lepton", charged), ("met", np.isin(species, (12, 14)))):
         for name, values in (("pt", pt), ("eta", record.eta), ("phi", record.phi)):
-            columns[f"{prefix}_{name}"] = np.bincount(record.owner[chosen], values[chosen], len(partons))
+            columns[f"{prefix}_{name}"] = np.bincount(
+                record.owner[chosen], values[chosen], len(partons)
+            )
     del columns["met_eta"]
     particle, jet, distance = _distances(partons, record, charged)
     own = distance < LEPTON_CLEARANCE
     crowded = own & (partons.jets["pt"][jet] > _ISOLATION * pt[particle])
-    good = (columns["lepton_pt"] > leptons.PT_MIN) & (np.abs(columns["lepton_eta"]) < leptons.ETA_MAX)
+    good = (columns["lepton_pt"] > leptons.PT_MIN) & (
+        np.abs(columns["lepton_eta"]) < leptons.ETA_MAX
+    )
     good[record.owner[particle[crowded]]] = False
     keep = np.ones(len(partons.owner), bool)
     keep[jet[own]] = False

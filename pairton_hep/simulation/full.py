@@ -49,7 +49,9 @@ def run_delphes(setup: Setup, events: int, seed: int, folder: Path, *, truth: bo
     for neighbour in setup.card.parent.glob("*.tcl"):  # cards 'source' files beside them
         (folder / neighbour.name).symlink_to(neighbour)
     (folder / "job.card").write_text(_card(setup, seed, truth))
-    (folder / "job.cmnd").write_text("\n".join([*setup.seeded(seed), f"Main:numberOfEvents = {events}\n"]))
+    (folder / "job.cmnd").write_text(
+        "\n".join([*setup.seeded(seed), f"Main:numberOfEvents = {events}\n"])
+    )
     setup.installation.run("DelphesPythia8", "job.card", "job.cmnd", "job.root", folder=folder)
     return folder / "job.root"
 
@@ -91,7 +93,10 @@ def read_labelled(path: Path, topology: Topology) -> Events:
         counts = ak.to_numpy(ak.num(ntuple.fetch("Particle.PID")))
         flat = {
             name: ak.to_numpy(ak.flatten(ntuple.fetch(name)))
-            for name in ("Jet.Flavor", *(f"Particle.{n}" for n in ("fUniqueID", "PID", "M1", "Eta", "Phi")))
+            for name in (
+                "Jet.Flavor",
+                *(f"Particle.{n}" for n in ("fUniqueID", "PID", "M1", "Eta", "Phi")),
+            )
         }
     # The mother indices count all particles, as does the unique ID (from 1). Mend them.
     owner = np.repeat(np.arange(len(counts)), counts)
@@ -100,5 +105,7 @@ def read_labelled(path: Path, topology: Topology) -> Events:
     order = np.argsort(identity)
     found = order[np.minimum(np.searchsorted(identity, wanted, sorter=order), len(order) - 1)]
     mother = np.where(identity[found] == wanted, found - (np.cumsum(counts) - counts)[owner], -1)
-    record = Particles(counts, flat["Particle.PID"], mother, flat["Particle.Eta"], flat["Particle.Phi"])
+    record = Particles(
+        counts, flat["Particle.PID"], mother, flat["Particle.Eta"], flat["Particle.Phi"]
+    )
     return events.with_jets(label=label_jets(events, record, topology), flavor=flat["Jet.Flavor"])

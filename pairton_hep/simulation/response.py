@@ -114,7 +114,9 @@ def _with_soft_jets(events: Events, slope: float, rng: np.random.Generator) -> E
     soft = {"pt": pt, "eta": rng.normal(0, 2.2, size), "phi": rng.uniform(-np.pi, np.pi, size)}
     soft["mass"] = 0.12 * pt
     ends = np.repeat(events.starts + events.counts, _SOFT_JETS)
-    jets = {name: np.insert(values, ends, soft.get(name, 0)) for name, values in events.jets.items()}
+    jets = {
+        name: np.insert(values, ends, soft.get(name, 0)) for name, values in events.jets.items()
+    }
     return Events(events.counts + _SOFT_JETS, jets, events.columns)
 
 

@@ -67,7 +67,9 @@ def simulate_full(setup: Setup, output: Path, jobs: Jobs) -> int:
     """Write a labelled ntuple of Delphes jets; return the number of events kept."""
 
     def job(size: int, seed: int, folder: Path) -> Events:
-        events = full.read_labelled(full.run_delphes(setup, size, seed, folder, truth=True), setup.topology)
+        events = full.read_labelled(
+            full.run_delphes(setup, size, seed, folder, truth=True), setup.topology
+        )
         enough = events.count(events.jets["pt"] > Selection().pt_min) >= len(setup.topology.slots)
         return events.keep(enough & (events.columns.get("n_leptons", 1) == 1))
 
@@ -76,19 +78,25 @@ def simulate_full(setup: Setup, output: Path, jobs: Jobs) -> int:
 
 def shower(setup: Setup, jobs: Jobs) -> Iterator[Events]:
     """Chunks of labelled parton jets."""
-    return jobs.map(lambda size, seed, folder: fast.run_showers(setup, size, seed, folder), _FAST_JOB)
+    return jobs.map(
+        lambda size, seed, folder: fast.run_showers(setup, size, seed, folder), _FAST_JOB
+    )
 
 
 def response_for(setup: Setup, detector: str, reference: str | Path | None, jobs: Jobs) -> Response:
     """The shipped response of a named detector, or one fitted to a labelled file."""
     if reference is None:
         if detector not in DETECTORS:
-            raise PairtonError(f"responses come only for {listing(DETECTORS)}; fit one with --fit-to")
+            raise PairtonError(
+                f"responses come only for {listing(DETECTORS)}; fit one with --fit-to"
+            )
         return Response.shipped(detector)
     with open_labelled(reference, None, Columns(), setup.topology) as file:
         events = list(islice(gathered(file.labelled_chunks(_FIT_EVENTS), _FIT_EVENTS), 1))
     if not events or "flavor" not in events[0].jets:
-        raise PairtonError(f"{reference}: the fit needs jets with their flavour, as simulate writes them")
+        raise PairtonError(
+            f"{reference}: the fit needs jets with their flavour, as simulate writes them"
+        )
     partons = Events.concatenate(list(shower(setup, replace(jobs, events=_FIT_COLLISIONS))))
     return fit_response(partons, events[0], setup.topology)
 

@@ -62,7 +62,9 @@ class Installation:
             errors="replace",
         )
         # Delphes exits with 0 after Pythia has refused a setting or failed to start.
-        refused = re.search(r"PYTHIA (Error: input string|Abort from Pythia::init).*(\n.*)?", result.stdout)
+        refused = re.search(
+            r"PYTHIA (Error: input string|Abort from Pythia::init).*(\n.*)?", result.stdout
+        )
         if result.returncode or refused:
             cause = refused or re.search(r"ERROR.*|.*\S\s*\Z", result.stdout)
             raise PairtonError(f"{program} failed: {' '.join(cause[0].split()) if cause else ''}")
@@ -89,18 +91,24 @@ class Setup:
         """`detector` is a name or a card. `process` replaces the topology's Pythia settings."""
         process = topology.pythia if process is None else process
         if not process and not extra:
-            raise PairtonError(f"{topology.name} has no 'pythia' key to say what to generate; add it")
+            raise PairtonError(
+                f"{topology.name} has no 'pythia' key to say what to generate; add it"
+            )
         common = ("Beams:eCM = 13000.", "Check:event = off", "Next:numberCount = 0", *process)
         if detector in DETECTORS:
             card, radius, showers = DETECTORS[detector]
             path = installation.prefix / "cards" / card
             return cls(installation, topology, path, radius, (*common, *showers, *extra))
         if not Path(detector).is_file():
-            raise PairtonError(f"no detector {detector}; give a card or one of {listing(DETECTORS)}")
+            raise PairtonError(
+                f"no detector {detector}; give a card or one of {listing(DETECTORS)}"
+            )
         finder = r"module\s+FastJetFinder\s+FastJetFinder\s*\{[^}]*?^\s*set\s+ParameterR\s+([\d.]+)"
         if not (own := re.search(finder, Path(detector).read_text(errors="replace"), re.MULTILINE)):
             raise PairtonError(f"{detector} must have a module FastJetFinder that sets ParameterR")
-        return cls(installation, topology, Path(detector).resolve(), float(own[1]), (*common, *extra))
+        return cls(
+            installation, topology, Path(detector).resolve(), float(own[1]), (*common, *extra)
+        )
 
     def seeded(self, seed: int) -> tuple[str, ...]:
         return (*self.settings, "Random:setSeed = on", f"Random:seed = {seed}")

@@ -18,7 +18,9 @@ WIDEST = Selection(pt_min=JET_PT_MIN, eta_max=5.0)
 _OTHER_TAGS, _NO_TAGS, _OTHER_SCALE, _OTHER_PT, _OTHER_ETA = 0.2, 0.01, 0.25, 0.15, 0.15
 
 
-def redraw(events: Events, sample: Sample, selection: Selection, vary: bool, rng: np.random.Generator) -> Events:
+def redraw(
+    events: Events, sample: Sample, selection: Selection, vary: bool, rng: np.random.Generator
+) -> Events:
     """Draw the detector response and the b-tags again.
 
     With `vary`, some events also get another working point, energy scale or jet selection.
@@ -37,7 +39,9 @@ def redraw(events: Events, sample: Sample, selection: Selection, vary: bool, rng
             b = rng.uniform(0.5, 0.9, n)
             light = 10 ** (-3.2 + 4.5 * (b - 0.5) + rng.normal(0, 0.35, n))
             rates = np.stack([light, (b - 0.42) ** 2 * 2 + 0.02, b])[flavor_class(events), owner]
-            chance = np.where(sometimes(_OTHER_TAGS, True, False), rates, chance) * sometimes(_NO_TAGS, 0, 1)
+            chance = np.where(sometimes(_OTHER_TAGS, True, False), rates, chance) * sometimes(
+                _NO_TAGS, 0, 1
+            )
         events = events.with_jets(btag=rng.random(len(owner)) < chance)
     if vary:
         scale = sometimes(_OTHER_SCALE, np.exp(rng.normal(0.015, 0.04, n)), 1).astype(np.float32)
@@ -45,6 +49,8 @@ def redraw(events: Events, sample: Sample, selection: Selection, vary: bool, rng
         heavier = sometimes(_OTHER_SCALE, np.exp(rng.normal(0.05, 0.2, n)), 1).astype(np.float32)
         pt = events.jets["pt"] * scale
         mask = pt > sometimes(_OTHER_PT, rng.choice([20, 20, 27, 30, 30, 40], n), selection.pt_min)
-        mask &= np.abs(events.jets["eta"]) < sometimes(_OTHER_ETA, rng.choice([2.4, 5, 5], n), selection.eta_max)
+        mask &= np.abs(events.jets["eta"]) < sometimes(
+            _OTHER_ETA, rng.choice([2.4, 5, 5], n), selection.eta_max
+        )
         events = events.with_jets(pt=pt, mass=events.jets["mass"] * scale * heavier, mask=mask)
     return events

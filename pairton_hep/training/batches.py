@@ -40,7 +40,12 @@ class Batch:
         return Batch(self.inputs[..., rows], self.slots[:, rows], self.boost[rows])
 
     def __add__(self, other: Batch) -> Batch:
-        return Batch(*(np.concatenate(pair, axis=-1) for pair in zip(vars(self).values(), vars(other).values(), strict=True)))
+        return Batch(
+            *(
+                np.concatenate(pair, axis=-1)
+                for pair in zip(vars(self).values(), vars(other).values(), strict=True)
+            )
+        )
 
     @property
     def complete(self) -> Array:
@@ -55,8 +60,12 @@ def group(events: Events, selection: Selection, network: Network) -> dict[int, B
     result = {}
     for found in select(events, selection, topology, most).groups:
         slots = np.full((len(topology.slots) + 1, len(found)), -1)
-        slots[events.jets["label"][found.jets], np.arange(len(found))[:, None]] = np.arange(found.jets.shape[1])
-        result[found.jets.shape[1]] = Batch(found.inputs, slots[1:], np.zeros(len(found), np.float32))
+        slots[events.jets["label"][found.jets], np.arange(len(found))[:, None]] = np.arange(
+            found.jets.shape[1]
+        )
+        result[found.jets.shape[1]] = Batch(
+            found.inputs, slots[1:], np.zeros(len(found), np.float32)
+        )
     return result
 
 
@@ -67,7 +76,12 @@ def batch_size(network: Network, jets: int, usual: int) -> int:
 
 
 def training_batches(
-    samples: Sequence[Sample], network: Network, selection: Selection, size: int, vary: bool, rng: np.random.Generator
+    samples: Sequence[Sample],
+    network: Network,
+    selection: Selection,
+    size: int,
+    vary: bool,
+    rng: np.random.Generator,
 ) -> Iterator[tuple[Batch, float]]:
     """Batches without end, each with the number of events that were read to fill it.
 
@@ -79,7 +93,9 @@ def training_batches(
     per_shuffle = min(_BLOCKS_PER_SHUFFLE, sum(len(sample.blocks) for sample in samples))
     while True:
         drawn = list(islice(blocks, per_shuffle))
-        events = Events.concatenate([redraw(e, sample, selection, vary, rng) for sample, e in drawn])
+        events = Events.concatenate(
+            [redraw(e, sample, selection, vary, rng) for sample, e in drawn]
+        )
         groups = group(events, WIDEST if vary else selection, network)
         complete = sum(int(batch.complete.sum()) for batch in groups.values())
         others = sum(map(len, groups.values())) - complete
@@ -97,7 +113,9 @@ def training_batches(
             batch = batch[rng.permutation(np.flatnonzero(rng.random(len(batch)) < chance))]
             batch = waiting[jets] + batch if jets in waiting else batch
             step = batch_size(network, jets, size)
-            ready += [batch[start : start + step] for start in range(0, len(batch) - step + 1, step)]
+            ready += [
+                batch[start : start + step] for start in range(0, len(batch) - step + 1, step)
+            ]
             waiting[jets] = batch[len(batch) - len(batch) % step :]
         if not ready and waiting:  # a tiny sample must not be repeated within one batch
             ready, waiting = [batch for batch in waiting.values() if len(batch)], {}

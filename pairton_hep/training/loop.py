@@ -22,7 +22,7 @@ from pairton_hep.events import Events
 from pairton_hep.io.weights import load_model, read_tensors, save_model, write_tensors
 from pairton_hep.layout import Columns
 from pairton_hep.model.config import ModelConfig
-from pairton_hep.model.features import FIXED_INPUTS
+from pairton_hep.model.features import FIXED_INPUTS, jet_features
 from pairton_hep.model.network import Network
 from pairton_hep.selection import Selection
 from pairton_hep.settings import Settings
@@ -36,6 +36,13 @@ from pairton_hep.training.validation import Score, validate
 _WARM_UP, _COOL_DOWN = 0.02, 0.7  # shares of the run
 _CHECKPOINT_SECONDS = 10.0
 _VALIDATIONS = 8
+_PER_TOPOLOGY = (
+    "own_",
+    "pattern_head.out",
+    "embed_graphs",
+    "edge_head.out",
+    "edge_head.from_hints",
+)
 _MOST_VALIDATION_BLOCKS = 50
 
 
@@ -82,9 +89,23 @@ def fresh_network(config: ModelConfig, topology: Topology, seed: int) -> Network
     return Network(config, topology)
 
 
-def copy_of(model: str | Path) -> Network:
-    """A trained network to fine-tune."""
-    return deepcopy(load_model(model).network).requires_grad_(True)
+def copy_of(model: str | Path, topology: Topology | None = None) -> Network:
+    """A trained network to go on from.
+
+    Given another topology, the trunk and the heads of resonances with the same name carry over.
+    """
+    trained = load_model(model).network
+    if topology is None or topology == trained.topology:
+        return deepcopy(trained).requires_grad_(True)
+    network = fresh_network(trained.config, topology, seed=0)
+    new = network.state_dict()
+    for name, tensor in trained.state_dict().items():
+        if name == "embed_single.0.weight":  # further inputs come last, and start with no effect
+            shared = jet_features(trained.config.paper_io)
+            new[name].zero_()[:, :shared] = tensor[:, :shared]
+        elif name in new and new[name].shape == tensor.shape and not name.startswith(_PER_TOPOLOGY):
+            new[name].copy_(tensor)
+    return network
 
 
 def checkpoint_path(output: Path) -> Path:
@@ -113,7 +134,10 @@ def train(
             torch.cuda.set_device(where)
         distributed.init_process_group("nccl" if where.type == "cuda" else "gloo")
     rank = distributed.get_rank() if distributed.is_initialized() else 0
-    record = {"sources": [[Path(s.path).name, s.share] for s in sources], "plan": plan.model_dump(mode="json")}
+    record = {
+        "sources": [[Path(s.path).name, s.share] for s in sources],
+        "plan": plan.model_dump(mode="json"),
+    }
 
     with tempfile.TemporaryDirectory(prefix="pairton-") as scratch:
         reading = plan.tree, plan.columns, network.topology, Path(scratch)
@@ -123,7 +147,9 @@ def train(
             for events in sample.as_simulated(_MOST_VALIDATION_BLOCKS // len(validation) + 1)
         ]
         samples = prepare(sources, *reading, hold_out=not validation)
-        held_out = group(Events.concatenate(held or [s.held_out for s in samples]), plan.selection, network)
+        held_out = group(
+            Events.concatenate(held or [s.held_out for s in samples]), plan.selection, network
+        )
         if not held_out:
             raise PairtonError("no validation event passes the selection; give more events")
         _standardise(network, held_out)
@@ -131,7 +157,9 @@ def train(
 
         rng = np.random.default_rng([plan.seed, rank, run.progress.step])
         torch.manual_seed(int(rng.integers(2**62)))
-        batches = training_batches(samples, network, plan.selection, plan.batch_size, plan.vary, rng)
+        batches = training_batches(
+            samples, network, plan.selection, plan.batch_size, plan.vary, rng
+        )
         epoch, progress = sum(sample.share * sample.events for sample in samples), run.progress
         clock = saved = time.monotonic()
         while True:
@@ -162,7 +190,13 @@ def _standardise(network: Network, groups: dict[int, Batch]) -> None:
     """Centre and scale a model's own inputs, unless it was trained before."""
     if len(network.own_mean) and torch.all(network.own_scale == 1):
         first = len(network.topology.leptons)
-        own = np.concatenate([b.inputs[FIXED_INPUTS:, first:].reshape(len(network.own_mean), -1) for b in groups.values()], 1)
+        own = np.concatenate(
+            [
+                b.inputs[FIXED_INPUTS:, first:].reshape(len(network.own_mean), -1)
+                for b in groups.values()
+            ],
+            1,
+        )
         network.own_mean[:, 0, 0] = torch.from_numpy(own.mean(1))
         network.own_scale[:, 0, 0] = torch.from_numpy(np.where(own.std(1) > 0, own.std(1), 1))
 
@@ -170,16 +204,22 @@ def _standardise(network: Network, groups: dict[int, Batch]) -> None:
 class _Run:
     """All that changes during training, and its checkpoint."""
 
-    def __init__(self, network: Network, plan: Plan, checkpoint: Path, record: dict[str, Any]) -> None:
+    def __init__(
+        self, network: Network, plan: Plan, checkpoint: Path, record: dict[str, Any]
+    ) -> None:
         self.network, self.plan, self.checkpoint = network, plan, checkpoint
-        self.identity = record | {"network": [network.config.model_dump_json(), network.topology.model_dump_json()]}
+        self.identity = record | {
+            "network": [network.config.model_dump_json(), network.topology.model_dump_json()]
+        }
         self.optimizer = Optimizer(network, muon=plan.optimizer == "muon")
         self.best = deepcopy(network.state_dict())
         self.progress = Progress()
         if checkpoint.exists():
             tensors, description, _ = read_tensors(checkpoint)
             if description.get("run") != self.identity:
-                raise PairtonError(f"{checkpoint} is from another run; repeat its command, or delete it")
+                raise PairtonError(
+                    f"{checkpoint} is from another run; repeat its command, or delete it"
+                )
             for name, tensor in self._tensors().items():
                 tensor.copy_(tensors[name])
             self.progress = Progress(**description["progress"])
@@ -191,7 +231,11 @@ class _Run:
         return self.network.state_dict() | best | self.optimizer.state()
 
     def save(self) -> None:
-        write_tensors(self.checkpoint, self._tensors(), {"run": self.identity, "progress": asdict(self.progress)})
+        write_tensors(
+            self.checkpoint,
+            self._tensors(),
+            {"run": self.identity, "progress": asdict(self.progress)},
+        )
 
     def note(self, score: Score, validations: int) -> None:
         self.progress.validations = validations
@@ -206,7 +250,9 @@ class _Run:
             counts = gradients[0].new_tensor([events, epochs, seconds])
             flat = torch.cat([*(g.flatten() for g in gradients), counts])
             distributed.all_reduce(flat)
-            for gradient, part in zip(gradients, flat.split([g.numel() for g in gradients] + [3]), strict=False):
+            for gradient, part in zip(
+                gradients, flat.split([g.numel() for g in gradients] + [3]), strict=False
+            ):
                 gradient.copy_(part.view_as(gradient) / distributed.get_world_size())
             total, epochs, seconds = flat[-3:].tolist()
             events, seconds = round(total), seconds / distributed.get_world_size()
@@ -217,5 +263,7 @@ class _Run:
         progress.seconds += seconds
         fraction = progress.step / plan.steps if plan.steps else progress.fraction(plan)
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0, foreach=True)
-        self.optimizer.step(plan.rate * min(fraction / _WARM_UP, 1, (1 - fraction) / _COOL_DOWN + 0.005))
+        self.optimizer.step(
+            plan.rate * min(fraction / _WARM_UP, 1, (1 - fraction) / _COOL_DOWN + 0.005)
+        )
         self.network.zero_grad(set_to_none=False)

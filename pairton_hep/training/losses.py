@@ -32,17 +32,30 @@ class Truth:
         matched = {i: np.all(batch.slots[list(n.slots)] >= 0, axis=0) for i, n in nodes.items()}
         outermost = {i: matched[i] & ~matched.get(n.parent, np.False_) for i, n in nodes.items()}  # type: ignore[arg-type]
         candidates = {
-            i: tables.find(n.kind, np.where(matched[i][:, None], batch.slots[list(n.slots)].T, np.arange(len(n.slots))))
+            i: tables.find(
+                n.kind,
+                np.where(
+                    matched[i][:, None], batch.slots[list(n.slots)].T, np.arange(len(n.slots))
+                ),
+            )
             for i, n in nodes.items()
         }
-        counts = np.array([sum(outermost[i].astype(int) for i in topology.kinds[k]) for k in topology.sizes])
-        known = np.array([[pattern.count(k) for k in topology.sizes] for pattern in topology.patterns])
+        counts = np.array(
+            [sum(outermost[i].astype(int) for i in topology.kinds[k]) for k in topology.sizes]
+        )
+        known = np.array(
+            [[pattern.count(k) for k in topology.sizes] for pattern in topology.patterns]
+        )
         pattern = np.all(known[:, :, None] == counts, axis=1).argmax(0)
 
         def put(array: np.ndarray) -> Tensor:
             return torch.from_numpy(array).to(tables.device, non_blocking=True)
 
-        return cls({i: put(c) for i, c in candidates.items()}, {i: put(o) for i, o in outermost.items()}, put(pattern))
+        return cls(
+            {i: put(c) for i, c in candidates.items()},
+            {i: put(o) for i, o in outermost.items()},
+            put(pattern),
+        )
 
 
 def joint_losses(posterior: Posterior, truth: Truth) -> tuple[Tensor, Tensor]:
@@ -57,7 +70,9 @@ def joint_losses(posterior: Posterior, truth: Truth) -> tuple[Tensor, Tensor]:
     return posterior.first_total.log() - score, posterior.total.log() - corrected
 
 
-def edge_loss(network: Network, encoding: Encoding, votes: Votes, truth: Truth, rng: np.random.Generator) -> Tensor:
+def edge_loss(
+    network: Network, encoding: Encoding, votes: Votes, truth: Truth, rng: np.random.Generator
+) -> Tensor:
     """[batch]: the paper's cross-entropy, summed over the entries masked at a random step.
 
     As in the paper, only complete events count.
@@ -67,17 +82,23 @@ def edge_loss(network: Network, encoding: Encoding, votes: Votes, truth: Truth, 
     steps = graphs.schedule(topology, network.config)
     done = steps[: 0 if network.config.schedule == "one_shot" else rng.integers(len(steps))]
     known = {
-        kind: [found[i] for i in rng.permutation(len(found))[: sum(n for k, n in done if k == kind)]]
+        kind: [
+            found[i] for i in rng.permutation(len(found))[: sum(n for k, n in done if k == kind)]
+        ]
         for kind, found in every.items()
     }
     revealed = graphs.reveal(known, tables) if done else None
     logits = network.edge_logits(encoding, votes, revealed)
-    entries = binary_cross_entropy_with_logits(logits, graphs.adjacency(every, tables), reduction="none")
+    entries = binary_cross_entropy_with_logits(
+        logits, graphs.adjacency(every, tables), reduction="none"
+    )
     masked = entries if revealed is None else entries * (1 - revealed[0])
     return masked.sum((0, 1)) * (truth.pattern == 0) * tables.tokens / tables.edges
 
 
-def training_loss(network: Network, batch: Batch, device: torch.device, rng: np.random.Generator) -> Tensor:
+def training_loss(
+    network: Network, batch: Batch, device: torch.device, rng: np.random.Generator
+) -> Tensor:
     """Summed over the batch."""
     encoding = network.encode(torch.from_numpy(np.ascontiguousarray(batch.inputs)).to(device))
     posterior, truth = network.posterior(encoding), Truth.of(batch, encoding.tables)
@@ -86,6 +107,7 @@ def training_loss(network: Network, batch: Batch, device: torch.device, rng: np.
     first, second = joint_losses(replace(posterior, pattern_terms=boosted), truth)
     loss = (first + second).sum() / 2
     # With the shortlist's hints the edge head has little to learn, so it need not slow every step.
-    if not network.config.shortlist or rng.random() < 0.25:
-        loss = loss + edge_loss(network, encoding, Votes(posterior), truth, rng).sum()
+    share, weight = (0.2, 0.3) if network.config.shortlist else (1.0, 1.0)
+    if rng.random() < share:
+        loss = loss + weight * edge_loss(network, encoding, Votes(posterior), truth, rng).sum()
     return loss

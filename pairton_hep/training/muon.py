@@ -20,7 +20,9 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
     for _ in range(5):  # Newton-Schulz steps, with Jordan's coefficients
         gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315), x, beta=3.4445)
+        x = torch.baddbmm(
+            x, torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315), x, beta=3.4445
+        )
     return x
 
 
@@ -49,7 +51,9 @@ class Optimizer:
             update = orthogonalise(update.mT).mT if shape[0] > shape[1] else orthogonalise(update)
             for parameter, change in zip(group, update, strict=True):
                 # This scale gives updates the size of AdamW's, so that one rate serves both.
-                parameter.mul_(1 - rate * _WEIGHT_DECAY).sub_(change, alpha=rate * 0.2 * max(shape) ** 0.5)
+                parameter.mul_(1 - rate * _WEIGHT_DECAY).sub_(
+                    change, alpha=rate * 0.2 * max(shape) ** 0.5
+                )
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors: save them for a checkpoint, or copy into them to resume."""

@@ -51,11 +51,19 @@ class Sample:
 
     def as_simulated(self, blocks: int) -> list[Events]:
         """The first blocks, the same each time."""
-        return [seen(self.load(block), self.response, i) for i, block in enumerate(self.blocks[:blocks])]
+        return [
+            seen(self.load(block), self.response, i) for i, block in enumerate(self.blocks[:blocks])
+        ]
 
 
 def prepare(
-    sources: Sequence[Source], tree: str | None, columns: Columns, topology: Topology, folder: Path, *, hold_out: bool
+    sources: Sequence[Source],
+    tree: str | None,
+    columns: Columns,
+    topology: Topology,
+    folder: Path,
+    *,
+    hold_out: bool,
 ) -> list[Sample]:
     samples = []
     for number, source in enumerate(sources):
@@ -73,7 +81,9 @@ def prepare(
                     events = events.keep(~aside)
                 total += len(events)
                 blocks.append(folder / f"{number}-{len(blocks)}.npz")
-                arrays = {f"j_{k}": v for k, v in events.jets.items()} | {f"e_{k}": v for k, v in events.columns.items()}
+                arrays = {f"j_{k}": v for k, v in events.jets.items()} | {
+                    f"e_{k}": v for k, v in events.columns.items()
+                }
                 np.savez(blocks[-1], allow_pickle=False, counts=events.counts, **arrays)
             response = Response.of(file.description)
         if not total:
