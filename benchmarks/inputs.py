@@ -23,7 +23,7 @@ def make(
 ) -> Path:
     """Every event has enough selected jets; a busy one has 12 to 20.
 
-    Each copy of an event is rotated and smeared a little, so that the file compresses as real ones do.
+    Each copy of an event is rotated and smeared, so that the file compresses as real ones do.
     """
     path = folder / f"{model}-{layout}-{'busy' if busy else 'ordinary'}-{events}.root"
     if path.exists():

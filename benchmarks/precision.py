@@ -1,7 +1,7 @@
 """How many assignments survive lower precision: python benchmarks/precision.py FILE
 
-A number format may become the default only if 99.9% do. Only the layers' matrix products are rounded,
-which is the least that mixed precision does, so a GPU is not needed to rule a format out.
+A number format may become the default only if 99.9% do. Only the layers' weights and outputs are
+rounded, which is the least that mixed precision does, so no GPU is needed to rule a format out.
 """
 
 import sys
@@ -33,5 +33,6 @@ for dtype in (torch.bfloat16, torch.float16):
             layer.weight.copy_(layer.weight.to(dtype))
             layer.register_forward_hook(lambda _, __, output, dtype=dtype: output.to(dtype).float())
     print(
-        f"{dtype}: {np.all(assignments(network) == exact, axis=1).mean():.2%} of {len(exact):,} are unchanged"
+        f"{dtype}: {np.all(assignments(network) == exact, axis=1).mean():.2%} of {len(exact):,} "
+        f"are unchanged"
     )

@@ -45,13 +45,15 @@ def main(large: int, delphes: Path | None, spanet: Path | None, folder: Path) ->
     baseline, medium = baseline_rate(folder), large // 10
     print(f"{available_cores()} cores, torch {torch.__version__}\n")
     print(
-        "| Case | Events | Seconds | Events a second | Times the baseline | Peak MB |\n|---|--:|--:|--:|--:|--:|"
+        "| Case | Events | Seconds | Events a second | Times the baseline | Peak MB "
+        "|\n|---|--:|--:|--:|--:|--:|"
     )
 
     def row(case: str, events: int, seconds: float, megabytes: float | None = None) -> None:
         rate, memory = events / seconds, f"{megabytes:.0f}" if megabytes else ""
         print(
-            f"| {case} | {events:,} | {seconds:.2f} | {rate:,.0f} | {rate / baseline:.1f} | {memory} |",
+            f"| {case} | {events:,} | {seconds:.2f} | {rate:,.0f} | {rate / baseline:.1f} | "
+            f"{memory} |",
             flush=True,
         )
 
@@ -125,7 +127,8 @@ def main(large: int, delphes: Path | None, spanet: Path | None, folder: Path) ->
     )
     small = min(interfaces.command(example, *CPU)[0] for _ in range(3))
     print(
-        f"\nThe example takes {small:.2f} s, {small / imports:.2f} times the import of torch, uproot and awkward."
+        f"\nThe example takes {small:.2f} s, {small / imports:.2f} times the import of torch, "
+        f"uproot and awkward."
     )
     stages = interfaces.stages(inputs.make(folder, medium))
     print(

@@ -1,7 +1,7 @@
-"""SPANet's events a second, network and decoder, on arrays in memory: python spanet_rate.py FLAT.root
+"""SPANet's events a second, with its decoder, from memory: python spanet_rate.py FLAT.root
 
-Run it in an environment of its own: pip install spanet uproot. The network has the package's default
-size and random weights, which take as long as trained ones.
+Run it in an environment of its own: pip install spanet uproot. The network has the package's
+default size and random weights, which take as long as trained ones.
 """
 
 import contextlib
@@ -18,7 +18,9 @@ from spanet import JetReconstructionModel, Options
 from spanet.dataset.types import Source
 
 EVENT = """
-INPUTS: {SEQUENTIAL: {Source: {m: log_normalize, pt: log_normalize, eta: normalize, phi: normalize, bTag: none}}}
+INPUTS:
+  SEQUENTIAL:
+    Source: {m: log_normalize, pt: log_normalize, eta: normalize, phi: normalize, bTag: none}
 EVENT: {t1: [q1, q2, b], t2: [q1, q2, b]}
 PERMUTATIONS: {EVENT: [[t1, t2]], t1: [[q1, q2]], t2: [[q1, q2]]}
 """

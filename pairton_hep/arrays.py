@@ -38,7 +38,7 @@ def like(result: ak.Array, given: ak.Array) -> ak.Array:
 
 
 class ArrayColumns:
-    """``{"Jet": jets}`` has the columns ``Jet.pt`` and so on. Nothing is read until it is fetched."""
+    """``{"Jet": jets}`` has the columns ``Jet.pt`` and so on. Nothing is read until fetched."""
 
     def __init__(self, arrays: Mapping[str, ak.Array]) -> None:
         self._getters: dict[str, Callable[[], ak.Array]] = {}
@@ -47,7 +47,7 @@ class ArrayColumns:
                 self._getters[name] = partial(ak.Array, array)
             for field in array.fields:
                 self._getters[f"{name}.{field}"] = partial(array.__getitem__, field)
-            # vector stores other coordinates, or the same under other names, and converts on demand.
+            # vector may store other coordinates, or other names, and converts on demand.
             if (
                 isinstance(array, vector.Lorentz)
                 and "pt" not in array.fields

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import awkward as ak
@@ -13,6 +14,21 @@ import vector
 from pairton_hep.events import KINEMATICS, Array, Events
 from pairton_hep.selection import Group
 from pairton_hep.topology import Topology
+
+_WITH_CHARGE = "PtEtaPhiMCandidate"
+_COFFEA_VECTORS = ("PtEtaPhiMLorentzVector", _WITH_CHARGE, "LorentzVector")
+
+
+class _VectorBehavior(dict[Any, Any]):
+    """vector's behaviours hold lambdas, which coffea's executors cannot pickle. This copy can."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _vector_behavior, ()
+
+
+@cache
+def _vector_behavior() -> _VectorBehavior:
+    return _VectorBehavior(vector.backends.awkward.behavior)
 
 
 @dataclass(frozen=True)
@@ -30,28 +46,28 @@ class Candidates:
         return len(self.status)
 
     def jagged(self, kind: str, name: str | None = None, behavior: Any = None) -> ak.Array:
-        fields = self.collections[kind]
-        records = ak.zip(
-            {k: v.ravel() for k, v in fields.items()}, with_name=name, behavior=behavior
-        )
-        return ak.unflatten(records, self.found * fields["pt"].shape[1])
+        fields = {field: values.ravel() for field, values in self.collections[kind].items()}
+        if name == _WITH_CHARGE:  # unknown, so zero, as for coffea's jets
+            fields["charge"] = np.zeros_like(fields["pt"])
+        records = ak.zip(fields, with_name=name, behavior=behavior)
+        return ak.unflatten(records, self.found * self.collections[kind]["pt"].shape[1])
 
     def to_awkward(self, behavior: Any = None) -> ak.Array:
-        """One record for each event. Given coffea's `behavior`, the candidates become coffea's
-        vectors and not vector's own, because the two do not add."""
-        name = "PtEtaPhiMLorentzVector"
-        if not behavior or name not in behavior:
-            name, behavior = "Momentum4D", vector.backends.awkward.behavior
-        fields = {
-            Topology.field(kind): self.jagged(kind, name, behavior) for kind in self.collections
-        }
-        return ak.zip(
-            fields | {"prob": self.prob, "status": self.status}, depth_limit=1, behavior=behavior
-        )
+        """One record for each event.
+
+        coffea's vectors add only to certain others, which differ between its schemas. Given the
+        `behavior` of NanoEvents, the candidates become the kind that adds to their jets.
+        """
+        names = (name for name in _COFFEA_VECTORS if (np.add, name, "Jet") in (behavior or ()))
+        if not (name := next(names, None)):
+            name, behavior = "Momentum4D", _vector_behavior()
+        fields = {Topology.field(k): self.jagged(k, name, behavior) for k in self.collections}
+        fields |= {"prob": self.prob, "status": self.status}
+        return ak.zip(fields, depth_limit=1, behavior=behavior)
 
     @staticmethod
     def concatenate(parts: Sequence[Candidates]) -> Candidates:
-        flat = (
+        status, prob, found = (
             np.concatenate([getattr(p, name) for p in parts])
             for name in ("status", "prob", "found")
         )
@@ -61,7 +77,7 @@ class Candidates:
             }
             for kind, fields in parts[0].collections.items()
         }
-        return Candidates(*flat, collections=collections)  # type: ignore[misc]
+        return Candidates(status, prob, found, collections)
 
 
 def build(

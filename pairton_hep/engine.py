@@ -23,8 +23,8 @@ Assign = Callable[[Tensor], tuple[Tensor, Tensor]]
 Result = tuple[Group, Array, Array]
 """A batch, with the jets and the probabilities that it was given."""
 
-# Numbers in the widest intermediate tensor of a batch. On a CPU, smaller batches spend their time in
-# Python and larger ones fall out of the cache. A GPU needs thousands of events to stay busy.
+# Numbers in the widest intermediate tensor of a batch. On a CPU, smaller batches spend their time
+# in Python and larger ones fall out of the cache. A GPU needs thousands of events to stay busy.
 _CPU_BATCH = 2_000_000
 _GPU_BATCH = 250_000_000
 

@@ -220,9 +220,8 @@ class Layout:
                 fourth = vector.array(jets | {"E": fourth}).mass
             jets = {name: v.astype(np.float32) for name, v in (jets | {"mass": fourth}).items()}
             self._check_unit(jets["pt"], jets["mass"])
-        jets["btag"] = (
-            self._tags(per_jet(self.tagger)) if self.tagger else np.zeros(len(fourth), bool)
-        )
+        tags = per_jet(self.tagger) if self.tagger else np.zeros(len(fourth))
+        jets["btag"] = self._tags(tags, jets["pt"] > 0) if self.tagger else tags != 0
         for name, column in self.jet_inputs.items():
             jets[own_input(name)] = per_jet(column).astype(np.float32)
 
@@ -256,10 +255,11 @@ class Layout:
         if np.median(mass[real] / pt[real]) > 20:
             raise PairtonError(f"{self.mass_or_energy} must have the same unit as {self.pt}")
 
-    def _tags(self, values: Array) -> Array:
+    def _tags(self, values: Array, real: Array) -> Array:
         threshold, bit = self.columns.btag_min, self.columns.btag_bit
         if threshold is not None:
             return values >= threshold
+        values = np.where(real & np.isfinite(values), values, 0)  # padding may hold anything
         from_delphes = self.tagger == self.jets.fields.get("BTag")
         if bit is None and not from_delphes and np.any((values != 0) & (values != 1)):
             raise PairtonError(

@@ -79,15 +79,13 @@ class PairtonProcessor(processor.ProcessorABC):
             return self._fill(self._reconstruct(events), metadata)
         if self.columns:
             raise PairtonError("for columns of a dask-awkward array, call Pairton.load() on it")
-        import dask
+        from dask.delayed import delayed
 
         parts = events.map_partitions(self._reconstruct, label="pairton").to_delayed()
-        return dask.delayed(processor.accumulate)(
-            [dask.delayed(self._fill)(p, metadata) for p in parts]
-        )  # type: ignore[attr-defined]
+        return delayed(processor.accumulate)([delayed(self._fill)(p, metadata) for p in parts])
 
     def postprocess(self, accumulator: dict[str, Any]) -> dict[str, Any]:
-        """Executors return chunks in any order: put each file's candidates back in that of its entries."""
+        """Executors return chunks in any order: sort each file's candidates by entry."""
         for results in accumulator.values():
             for name, chunks in results.get("candidates", {}).items():
                 if isinstance(chunks, list):
@@ -96,7 +94,7 @@ class PairtonProcessor(processor.ProcessorABC):
         return accumulator
 
     def _reconstruct(self, events: ak.Array) -> ak.Array:
-        """For each event its weight and, for each systematic, its candidates and the cuts passed."""
+        """Each event's weight and, for each systematic, its candidates and the cuts passed."""
         table = self._table(events)
         layout = Layout(table.names, self.pairton.columns, self.pairton.topology)
         nominal = layout.read(table.fetch)
@@ -104,7 +102,7 @@ class PairtonProcessor(processor.ProcessorABC):
         results = {"nominal": self._one(events, nominal)}
         for name, variation in self.variations.items():
             factor = variation(events, jets)
-            if not np.isscalar(factor):
+            if not isinstance(factor, int | float | np.floating):
                 factor = jet_column(concrete(factor), nominal.counts, f"the variation {name}")
             varied, shown = scaled(nominal, factor), events
             if (self.jet_mask or self.event_selection or self.btag) and not is_tracer(events):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -24,6 +24,7 @@ from pairton_hep.selection import Selection, select
 from pairton_hep.topology import Topology
 
 _CPU_CHUNK, _GPU_CHUNK = 25_000, 250_000
+_GPU_THREADS = 4  # enough to select and build; more would only make the GPU's batches smaller
 _SMALLEST_CHUNK = 1_000
 _OWN_TAG = "own tag"
 
@@ -162,19 +163,25 @@ class Pairton:
             events = events.with_jets(mask=jet_mask(mask, events))
         return like(self.reconstruct(events).to_awkward(jets.behavior), jets)
 
+    def _workload(self) -> tuple[int, int]:
+        """The number of threads, and the most events that one should take at a time."""
+        if engine.choose_device(self.device).type == "cpu":
+            return self.threads or available_cores(), _CPU_CHUNK
+        return self.threads or min(available_cores(), _GPU_THREADS), _GPU_CHUNK
+
     def chunk_size(self, entries: int) -> int:
         """A size that shares so many events evenly among the threads."""
-        threads = self.threads or available_cores()
-        most = _CPU_CHUNK if engine.choose_device(self.device).type == "cpu" else _GPU_CHUNK
+        threads, most = self._workload()
         chunks = threads * max(1, -(-entries // (threads * most)))
         return max(-(-entries // chunks), _SMALLEST_CHUNK)
 
-    def reconstruct(self, events: Events) -> Candidates:
-        return Candidates.concatenate(list(self.stream(events.split(self.chunk_size(len(events))))))
+    def reconstruct(self, events: Events, assign: engine.Assign | None = None) -> Candidates:
+        chunks = events.split(self.chunk_size(len(events)))
+        return Candidates.concatenate(list(self.stream(chunks, assign)))
 
     def stream(
         self, chunks: Iterable[Events], assign: engine.Assign | None = None
-    ) -> Generator[Candidates, None, None]:
+    ) -> Iterator[Candidates]:
         """The candidates of each chunk, in order. `assign` stands in for the network.
 
         Each thread takes whole chunks, and torch gets one core in each: the tensors are too small
@@ -192,7 +199,7 @@ class Pairton:
         callers = torch.get_num_threads()
         try:
             yield from ordered_map(
-                one, chunks, self.threads or available_cores(), partial(torch.set_num_threads, 1)
+                one, chunks, self._workload()[0], partial(torch.set_num_threads, 1)
             )
         finally:
             torch.set_num_threads(callers)

@@ -141,8 +141,8 @@ def _inputs(events: Events, rows: Array, jets: Array, topology: Topology) -> Arr
         leptons = [vector.array(given | {"mass": np.zeros(len(rows))})]
         for parent in topology.resonances.values():
             if "neutrino" in parent.decay:
-                met = (events.columns[name][rows] for name in ("met_pt", "met_phi"))
-                leptons.append(solve_neutrino(leptons[0], *met, parent.mass))
+                pt, phi = events.columns["met_pt"][rows], events.columns["met_phi"][rows]
+                leptons.append(solve_neutrino(leptons[0], pt, phi, parent.mass))
         for position, lepton in enumerate(leptons):
             inputs[:3, position] = lepton.pt, lepton.eta, lepton.phi
     return inputs

@@ -53,7 +53,7 @@ Pattern = tuple[str, ...]
 class Resonance(Settings):
     pdg_id: int = Field(gt=0, strict=True)
     mass: float = Field(gt=0, strict=True, allow_inf_nan=False)
-    decay: tuple[str, ...] = Field(min_length=2)
+    decay: tuple[str, ...] = Field(min_length=2, max_length=6)
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Topology(Settings):
 
     name: str = Field(pattern=r"^[A-Za-z][\w-]*$")
     system: str | None = Field(default=None, pattern=r"^[A-Za-z]\w*$")
-    final_state: tuple[str, ...] = Field(min_length=1)
+    final_state: tuple[str, ...] = Field(min_length=1, max_length=MOST_SLOTS)
     resonances: dict[str, Resonance]
     min_btags: int = Field(default=2, ge=0)
     jet_inputs: tuple[str, ...] = ()

@@ -2,7 +2,7 @@
 
     python processors/nanoaod_own_processor.py nano.root --tagger btagPNetB --working-point 0.245
 
-writes histograms.json. Take the working point for your data-taking year from the CMS b-tagging group.
+writes histograms.json. Take the working point for your year from the CMS b-tagging group.
 """
 
 import argparse

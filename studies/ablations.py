@@ -59,14 +59,15 @@ STUDIES: dict[str, dict[str, tuple[ModelConfig, dict[str, Any], Any]]] = {
 def main(folder: Path, studies: list[str], steps: int, batch_size: int) -> None:
     print(f"{steps} steps of {batch_size} events\n")
     print(
-        "| Run | Decoder | Parameters | Seconds | 6 jets | 7 | 8+ | All |\n|---|---|--:|--:|--:|--:|--:|--:|"
+        "| Run | Decoder | Parameters | Seconds | 6 jets | 7 | 8+ | All "
+        "|\n|---|---|--:|--:|--:|--:|--:|--:|"
     )
     for name, (config, changes, decoder) in (
         run for study in studies for run in STUDIES[study].items()
     ):
         weights = folder / f"{name} {steps}x{batch_size}.safetensors"
         if not weights.exists():
-            plan = loop.Plan(steps=steps, batch_size=batch_size, minutes=1e6, **changes)
+            plan = loop.Plan(steps=steps, batch_size=batch_size, **changes)
             network = loop.fresh_network(config, Topology.load("ttbar"), plan.seed)
             loop.train(network, [Source(sample(folder, "paper_train_1"))], weights, plan)
         pairton = Pairton.load(weights, decoder=decoder)

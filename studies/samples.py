@@ -1,4 +1,4 @@
-"""Every sample behind the shipped weights and their model cards, made when it is first asked for."""
+"""Every sample behind the shipped weights and their model cards, made when first asked for."""
 
 from __future__ import annotations
 

@@ -54,9 +54,12 @@ def remake(model: str, folder: Path) -> None:
         output = folder / f"{model}{'' if last else f'-stage{number}'}.safetensors"
         if not output.exists():
             sources = [Source(sample(folder, name), share) for name, share in stage.shares.items()]
-            limits = {"steps": stage.steps, "minutes": 1e6, "epochs": 1e6}
             plan = loop.Plan(
-                rate=stage.rate, batch_size=stage.batch_size, vary=True, seed=number, **limits
+                rate=stage.rate,
+                batch_size=stage.batch_size,
+                vary=True,
+                seed=number,
+                steps=stage.steps,
             )
             loop.train(network, sources, output, plan, report=report)
         network = loop.copy_of(output)

@@ -1,4 +1,4 @@
-"""The pictures of ``pairton-hep evaluate``: can the candidates and their probabilities be trusted?"""
+"""The pictures of ``pairton-hep evaluate``: can candidates and probabilities be trusted?"""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ def plot_efficiency(outcomes: Outcomes, ax: Any) -> None:
 
 
 def plot_spectrum(outcomes: Outcomes, method: str, kind: str, ax: Any) -> None:
-    """A candidate that is not right is 'wrong' if a right one was left to find, else 'unmatched'."""
+    """A candidate that is not right is 'wrong' if a right one was missed, else 'unmatched'."""
     outcome, topology = outcomes.methods[method][kind], outcomes.topology
     axis = system_axis(topology) if kind == EVENT else mass_axis(topology, kind)
     missed = outcomes.matched[kind] - outcome.right.sum(1)

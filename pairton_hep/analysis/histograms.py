@@ -63,7 +63,7 @@ def system_mass(reco: ak.Array, topology: Topology) -> Array:
 def observables(
     reco: ak.Array, topology: Topology
 ) -> Iterator[tuple[str, hist.axis.Regular, Array]]:
-    """Name, axis and values [events, any] of each histogram, for events that all have candidates."""
+    """Each histogram's name, axis and values [events, any]. All events must have candidates."""
     for kind in topology.kinds:
         name = topology.field(kind)
         yield f"{name}_mass", mass_axis(topology, kind), _table(reco[name], "mass")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from pairton_hep.events import Array
 
 
 def rate(passed: int, total: int) -> dict[str, Any]:
-    """A share with its 68% Clopper-Pearson interval, which are None if there is nothing to share."""
+    """A share with its 68% Clopper-Pearson interval; None if there is nothing to share."""
     if not total:
         return {"value": None, "low": None, "high": None, "passed": 0, "total": 0}
     low, high = clopper_pearson_interval(np.array([passed]), np.array([total]))[:, 0].tolist()
@@ -37,9 +38,7 @@ def mass_edges(outcomes: Outcomes) -> Array:
 
 def mass_bins(outcomes: Outcomes) -> dict[str, Array]:
     edges, mass = mass_edges(outcomes), outcomes.true_mass
-    return {
-        f"{a:.0f}-{b:.0f}": (mass >= a) & (mass < b) for a, b in zip(edges, edges[1:], strict=False)
-    }
+    return {f"{a:.0f}-{b:.0f}": (mass >= a) & (mass < b) for a, b in pairwise(edges)}
 
 
 def efficiency(

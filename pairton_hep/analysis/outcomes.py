@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, tee
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -136,16 +136,11 @@ def evaluate(
             f"no event has {len(topology.slots)} selected jets and {tags} b-tags"
             f"{' and one lepton' if topology.leptons else ''}; loosen the cuts or --min-btags"
         )
-    own, for_model, for_baseline = tee(chain([first], chunks), 3)
-    baseline = ChiSquared.calibrated(pairton.model.network, first)
-    streams = {
-        pairton.decoder: pairton.stream(for_model),
-        BASELINE: pairton.stream(for_baseline, baseline),
-    }
+    methods = {pairton.decoder: None, BASELINE: ChiSquared.calibrated(pairton.model.network, first)}
 
     jets, masses, matched = [], [], []
-    judged: dict[str, list[dict[str, Outcome]]] = {name: [] for name in streams}
-    for events in own:
+    judged: dict[str, list[dict[str, Outcome]]] = {name: [] for name in methods}
+    for events in chain([first], chunks):
         present = slot_jets(events, topology) >= 0
         counts = {
             kind: sum(
@@ -157,10 +152,8 @@ def evaluate(
         matched.append({EVENT: present.all(1).astype(np.int8)} | counts)
         jets.append(events.counts)
         masses.append(_true_mass(events, pairton))
-        for name, stream in streams.items():
-            judged[name].append(judge(events, next(stream), topology))
-    for stream in streams.values():
-        stream.close()
+        for name, assign in methods.items():
+            judged[name].append(judge(events, pairton.reconstruct(events, assign), topology))
 
     def joined(parts: list[dict[str, Outcome]], kind: str) -> Outcome:
         return Outcome(

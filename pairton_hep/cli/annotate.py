@@ -102,7 +102,8 @@ def _outputs(files: tuple[str, ...], output: Path | None) -> dict[str, Path]:
 
 def _report(summary: Summary, target: str | Path) -> None:
     click.echo(
-        f"Wrote the tree Pairton to {target}: {summary.entries:,} events, {summary.found:,} with candidates."
+        f"Wrote the tree Pairton to {target}: {summary.entries:,} events, {summary.found:,} with "
+        f"candidates."
     )
     for flag, count in summary.flagged.items():
         if count and flag.name in _NOTES:

@@ -83,7 +83,8 @@ def _print(figures: dict[str, Any], decoder: str) -> None:
         for method, results in methods.items():
             table.add_row(kind, method, *map(_percent, results["efficiency"][kind].values()))
     click.echo(
-        f"{figures['selected']:,} selected events, {figures['matched']:,} of them fully matched. Intervals are 68%."
+        f"{figures['selected']:,} selected events, {figures['matched']:,} of them fully matched. "
+        f"Intervals are 68%."
     )
     Console().print(table)
     gaps = (

@@ -30,7 +30,7 @@ def export(output: Path, overwrite: bool, max_jets: int | None, **options: Any) 
             "the export needs more packages; run: pip install onnx onnxruntime onnxscript"
         )
 
-    from pairton_hep.export import export_onnx
+    from pairton_hep.export.graph import export_onnx
     from pairton_hep.io.atomic import check_output
     from pairton_hep.reconstruct import Pairton
 

@@ -37,10 +37,12 @@ _LOW_RATE = 0.001
     multiple=True,
     help="Events to choose the best weights on.  [default: a tenth of FILES]",
 )
-@click.option("--minutes", type=float, default=10.0, help="The time budget.")
-@click.option("--epochs", type=float, default=30.0, help="Stop sooner, after so many passes.")
+@click.option("--minutes", type=float, help="The time budget.  [default: 10, without --steps]")
 @click.option(
-    "--steps", type=int, help="Stop sooner, after so many steps; this makes a run reproducible."
+    "--epochs", type=float, help="Stop after so many passes.  [default: 30, without --steps]"
+)
+@click.option(
+    "--steps", type=int, help="Stop after so many steps. Alone, it makes a run reproducible."
 )
 @click.option("--seed", type=int, default=0, help="Of the first weights and of all draws.")
 @click.option(
@@ -118,7 +120,8 @@ def train(
             update(description="Training", total=1, completed=progress.fraction(plan))
             if score:
                 print(  # not click.echo, which would write through the bar
-                    f"step {progress.step:>7,}  {progress.seconds:>5.0f} s  epoch {progress.epochs:>5.1f}  "
+                    f"step {progress.step:>7,}  {progress.seconds:>5.0f} s  epoch "
+                    f"{progress.epochs:>5.1f}  "
                     f"validation loss {score.loss:.4f}  event efficiency {score.efficiency:.1%}",
                     flush=True,
                 )
@@ -134,6 +137,7 @@ def train(
         )
     if leader:
         click.echo(
-            f"Wrote {output}, with the weights of step {done.best_step:,}, which had the lowest validation loss."
+            f"Wrote {output}, with the weights of step {done.best_step:,}, which had the lowest "
+            f"validation loss."
         )
         click.echo(f"Use it with --model {output}.")

@@ -14,8 +14,8 @@ from pairton_hep.errors import PairtonError, first_line
 
 def check_output(path: Path, *, overwrite: bool, inputs: tuple[str | Path, ...] = ()) -> None:
     """Refuse, before any work is done, an output that cannot or must not be written."""
-    if path.is_dir():
-        raise PairtonError(f"{path} is a folder; give the name of a file")
+    if path.exists() and not path.is_file():
+        raise PairtonError(f"{path} is a folder or a device; give the name of a file")
     if not path.parent.is_dir():
         raise PairtonError(f"cannot write {path}: create the folder {path.parent} first")
     if path.exists():

@@ -76,12 +76,13 @@ def _description(path: str | Path) -> dict[str, Any] | None:
 
 
 def find_friend(path: str | Path) -> tuple[str | Path, str | Path | None]:
-    """For an annotated file or its input: the file with the tree, and the input if that was given."""
+    """For an annotated file or its input: the file with the tree, and the input if given."""
     if _description(path):
         return path, None
     if not friend_path(path).exists():
         raise PairtonError(
-            f"{path}: has no {FRIEND_TREE} tree, nor is there a {friend_path(path)}; run pairton-annotate first"
+            f"{path}: has no {FRIEND_TREE} tree, nor is there a {friend_path(path)}; run "
+            f"pairton-annotate first"
         )
     return friend_path(path), path
 

@@ -64,7 +64,7 @@ class SpanetFile:
     def _match_targets(self, topology: Topology) -> dict[int, Any]:
         """A dataset for each slot. SPANet's names are free, but those of b-jets start with b."""
         groups = dict(self._file["TARGETS"].items())
-        targets = {}
+        targets: dict[int, Any] = {}
         for root in (topology.nodes[i] for i in topology.roots):
             wanted = sorted(root.slots, key=lambda slot: JETS.index(topology.slots[slot]))
             for name, group in groups.items():

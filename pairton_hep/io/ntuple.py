@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -40,7 +41,7 @@ class Ntuple:
             self._tree = self.file[self.tree_name]
             self._is_rntuple = not hasattr(self._tree, "common_entry_offsets")
             if self._is_rntuple:
-                self._branches = {n: n for n in self._tree.keys() if not n.startswith("_")}  # noqa: SIM118
+                self._branches = dict.fromkeys(_field_names(self._tree))
             else:
                 # Where a name is used twice the first one counts, as in ROOT.
                 self._branches = {b.name: b for b in reversed(self._tree.values(recursive=True))}
@@ -125,6 +126,15 @@ class Ntuple:
         if name not in held:
             held[name] = self.fetch(name, start, stop)
         return held[name][rows]
+
+
+def _field_names(rntuple: Any) -> Iterator[str]:
+    """Its columns. Asking every field of a NanoAOD for subfields would take ten seconds."""
+    for field in rntuple.fields:
+        if re.search(r"\b(u?int\d+_t|float|double|bool|char)\W*$", field.typename):
+            yield field.name
+        elif not field.name.startswith("_"):
+            yield from (f"{field.name}.{name}" for name in field.keys(full_paths=False))
 
 
 def particles(fetch: Fetch, names: tuple[str, ...]) -> Particles:

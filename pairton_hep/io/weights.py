@@ -61,7 +61,7 @@ def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, Any], s
                 raise PairtonError(
                     f"{path} is another program's; give weights from pairton-hep train"
                 )
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}
         description = json.loads(metadata["pairton"])
         version = description["format_version"]
         if version > FORMAT_VERSION:

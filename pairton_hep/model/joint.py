@@ -14,7 +14,7 @@ from pairton_hep.model.exact import ExactSearch, table_entries
 from pairton_hep.model.tables import Tables, parts
 
 LARGEST_EXACT = 3_000_000
-"""Table entries. Two tops are exact up to 20 jets, ttH up to 14 and four tops up to 14."""
+"""Table entries. Two tops are exact up to 21 jets, ttH up to 14 and four tops up to 13."""
 
 Search = ExactSearch | BeamSearch
 

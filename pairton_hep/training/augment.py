@@ -11,7 +11,7 @@ from pairton_hep.simulation.tagging import flavor_class
 from pairton_hep.training.samples import Sample
 
 WIDEST = Selection(pt_min=JET_PT_MIN, eta_max=5.0)
-"""The selection to use after `redraw` with `vary`, which leaves each event's own cuts in its mask."""
+"""The selection to use after `redraw` with `vary`, which puts each event's cuts in its mask."""
 
 # The share of events that get each variation. The rest stay as simulated, because that is what
 # most users run, and a model cannot be calibrated for every setting at once.

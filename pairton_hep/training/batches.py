@@ -20,6 +20,7 @@ from pairton_hep.training.augment import WIDEST, redraw
 from pairton_hep.training.samples import Sample, stream
 
 _BLOCKS_PER_SHUFFLE = 48
+_TRIES = 5
 _COMPLETE_SHARE = 0.6
 _KEPT_WITH_FEW_TAGS = 0.4
 
@@ -53,7 +54,7 @@ class Batch:
 
 
 def group(events: Events, selection: Selection, network: Network) -> dict[int, Batch]:
-    """All usable events, by multiplicity. The likelihood needs the exact sum, which caps the jets."""
+    """All usable events, by multiplicity. The loss needs the exact sum, which caps the jets."""
     topology, cpu = network.topology, torch.device("cpu")
     sizes = range(len(topology.slots), network.config.max_jets + 1)
     most = max((n for n in sizes if is_exact(network.tables(n, cpu))), default=sizes[0])
@@ -89,7 +90,7 @@ def training_batches(
     exactly. Events with few b-tags are thinned too, which needs no correction: it is a cut on
     what the network sees.
     """
-    blocks, waiting = stream(samples, rng), dict[int, Batch]()
+    blocks, waiting, barren = stream(samples, rng), dict[int, Batch](), 0
     per_shuffle = min(_BLOCKS_PER_SHUFFLE, sum(len(sample.blocks) for sample in samples))
     while True:
         drawn = list(islice(blocks, per_shuffle))
@@ -99,12 +100,15 @@ def training_batches(
         groups = group(events, WIDEST if vary else selection, network)
         complete = sum(int(batch.complete.sum()) for batch in groups.values())
         others = sum(map(len, groups.values())) - complete
-        if not complete and per_shuffle in (_BLOCKS_PER_SHUFFLE, 1):
+        barren = 0 if complete else barren + 1
+        if barren == _TRIES:
             raise PairtonError(
                 f"no fully matched {network.topology.name} event passes the selection; check the "
                 "topology, the cuts and the files"
             )
-        kept = min(1.0, max(complete, 1) * (1 / _COMPLETE_SHARE - 1) / max(others, 1))
+        if not complete:
+            continue
+        kept = min(1.0, complete * (1 / _COMPLETE_SHARE - 1) / max(others, 1))
         ready = []
         for jets, batch in groups.items():
             tagged = batch.inputs[4].sum(0) >= network.topology.min_btags

@@ -47,12 +47,15 @@ _MOST_VALIDATION_BLOCKS = 50
 
 
 class Plan(Settings):
-    """How to train. The run ends at whichever of its three limits comes first."""
+    """How to train. The run ends at whichever of its limits comes first.
 
-    minutes: float = Field(default=10.0, gt=0)
+    Without `steps`, the other two default to 10 minutes and 30 epochs. A run that only `steps`
+    limits is reproducible.
+    """
+
+    minutes: float | None = Field(default=None, gt=0)
     steps: int | None = Field(default=None, gt=0)
-    """A run that this limit ends is reproducible; one that the clock ends is not."""
-    epochs: float = Field(default=30.0, gt=0)
+    epochs: float | None = Field(default=None, gt=0)
     batch_size: int = Field(default=256, gt=0)
     rate: float = Field(default=0.01, gt=0, allow_inf_nan=False)
     optimizer: Literal["muon", "adamw"] = "muon"
@@ -75,8 +78,13 @@ class Progress:
     best_step: int = 0
 
     def fraction(self, plan: Plan) -> float:
-        shares = [self.epochs / plan.epochs, self.step / (plan.steps or np.inf)]
-        return min(1.0, max(self.seconds / 60 / plan.minutes, *shares))
+        minutes, epochs = (np.inf, np.inf) if plan.steps else (10, 30)
+        shares = (
+            self.seconds / 60 / (plan.minutes or minutes),
+            self.epochs / (plan.epochs or epochs),
+            self.step / (plan.steps or np.inf),
+        )
+        return min(1.0, max(shares))
 
 
 Report = Callable[[Progress, Score | None], None]
@@ -261,7 +269,7 @@ class _Run:
         progress.events += events
         progress.epochs += epochs
         progress.seconds += seconds
-        fraction = progress.step / plan.steps if plan.steps else progress.fraction(plan)
+        fraction = progress.fraction(plan)
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0, foreach=True)
         self.optimizer.step(
             plan.rate * min(fraction / _WARM_UP, 1, (1 - fraction) / _COOL_DOWN + 0.005)

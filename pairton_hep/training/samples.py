@@ -67,7 +67,7 @@ def prepare(
 ) -> list[Sample]:
     samples = []
     for number, source in enumerate(sources):
-        blocks, held, for_rates, total = [], [], [], 0
+        blocks, held, for_rates, total = list[Path](), list[Events](), list[Events](), 0
         wanted = hold_out * _HELD_OUT_EVENTS // len(sources)
         with open_labelled(source.path, tree, columns, topology) as file:
             for events in file.labelled_chunks(BLOCK):

@@ -1,4 +1,4 @@
-"""ONNX for C++ frameworks: raw jets in, indices and probabilities out.
+"""Build the ONNX graph.
 
 The network is exported once for each multiplicity, so that its index tables are constants. A small
 graph around these selects and sorts the jets, and sends each event to the copy that fits it.
@@ -10,27 +10,27 @@ import json
 import logging
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-import numpy as np
+import loky
 import onnx
 import onnx.compose
 import onnx.parser
-import onnxruntime
 import torch
 from torch import Tensor, nn
 
-from pairton_hep import engine
 from pairton_hep.errors import PairtonError
-from pairton_hep.events import KINEMATICS, Array, Events, own_input
+from pairton_hep.export.check import check, random_events
 from pairton_hep.io.atomic import replacing
 from pairton_hep.model.network import Decoder, Network
+from pairton_hep.parallel import available_cores
 from pairton_hep.reconstruct import Pairton
-from pairton_hep.selection import LARGEST_ETA, LARGEST_MOMENTUM, LARGEST_PHI, Selection, select
+from pairton_hep.selection import LARGEST_ETA, LARGEST_MOMENTUM, LARGEST_PHI, Selection
 
 FORMAT_VERSION = 1
 _OPSET = 18
-_CHECKED_PER_SIZE = 40
 
 
 class _Prepare(nn.Module):
@@ -85,7 +85,7 @@ class _Assign(nn.Module):
 def _graph(
     module: nn.Module,
     example: tuple[Tensor, ...],
-    shapes: object,
+    shapes: tuple[Any, ...],
     inputs: list[str],
     outputs: list[str],
 ) -> onnx.ModelProto:
@@ -99,14 +99,21 @@ def _graph(
             input_names=inputs,
             output_names=outputs,
             opset_version=_OPSET,
-            verbose=False,  # type: ignore[arg-type]
+            optimize=False,  # it doubles the time, and ONNX Runtime does the same when it loads
+            verbose=False,
         )
     assert program is not None
     model = program.model_proto
     del model.graph.value_info[:]
-    for node in model.graph.node:
-        del node.metadata_props[:]  # stack traces, with the paths of this machine
+    for part in (model.graph, *model.graph.node, *model.graph.input, *model.graph.initializer):
+        del part.metadata_props[:]  # stack traces, with the paths of this machine
     return model
+
+
+def _core(pairton: Pairton, example: tuple[Tensor, Tensor]) -> onnx.ModelProto:
+    """The network and its decoder, for the example's multiplicity and any number of events."""
+    module, free = _Assign(pairton.model.network, pairton.decoder), torch.export.Dim.DYNAMIC
+    return _graph(module, example, ({2: free}, {0: free}), ["inputs", "order"], ["index", "prob"])
 
 
 def _dispatch(core: onnx.ModelProto, n: int, tokens: int) -> list[onnx.NodeProto]:
@@ -144,65 +151,6 @@ def _dispatch(core: onnx.ModelProto, n: int, tokens: int) -> list[onnx.NodeProto
     return list(graph.node)
 
 
-def _random_events(network: Network, max_jets: int) -> tuple[Events, dict[str, Array]]:
-    """Unsorted events of every multiplicity, as `Events` and as the graph's inputs."""
-    topology, rng = network.topology, np.random.default_rng(0)
-    counts = np.repeat(np.arange(max_jets + 3), _CHECKED_PER_SIZE)
-    shape = (len(counts), counts.max())
-    pt = 22 + rng.exponential(50, shape)
-    values = (
-        pt,
-        rng.normal(0, 1, shape),
-        rng.uniform(-np.pi, np.pi, shape),
-        pt * rng.uniform(0.05, 0.2, shape),
-    )
-    jets = dict(zip(KINEMATICS, values, strict=True)) | {"btag": rng.random(shape) < 0.25}
-    jets |= {own_input(name): rng.random(shape) for name in topology.jet_inputs}
-    real = np.arange(shape[1]) < counts[:, None]
-    columns = {own_input(name): rng.random(len(counts)) for name in topology.event_inputs}
-    feed = {
-        k.replace(":", "_"): v.astype(np.float32)
-        for k, v in ({k: v * real for k, v in jets.items()} | columns).items()
-    }
-    if topology.leptons:  # far forward, where it is near no jet
-        columns |= {
-            "n_leptons": np.ones(len(counts)),
-            "lepton_pt": pt[:, 0],
-            "lepton_eta": np.full(len(counts), 4.0),
-        }
-        columns |= {
-            "lepton_phi": jets["phi"][:, 0],
-            "met_pt": pt[:, 1],
-            "met_phi": jets["phi"][:, 2],
-        }
-        feed["leptons"] = np.ones((len(counts), len(topology.leptons), 3), np.float32)
-    return Events(counts, {k: v[real].astype(np.float32) for k, v in jets.items()}, columns), feed
-
-
-def _check(model: bytes, pairton: Pairton, max_jets: int) -> int:
-    network = pairton.model.network
-    events, feed = _random_events(network, max_jets)
-    groups = select(events, pairton.selection, network.topology, max_jets).groups
-    index = np.full((len(events), len(network.topology.slots)), -1)
-    prob = np.zeros((len(events), 1 + sum(bool(node.slots) for node in network.topology.nodes)))
-    for batch, jets, probabilities in engine.run(
-        lambda x: network(x, pairton.decoder), groups, network, torch.device("cpu")
-    ):
-        index[batch.events] = (
-            np.take_along_axis(batch.jets, jets, 1) - events.starts[batch.events, None]
-        )
-        prob[batch.events] = probabilities
-        if "leptons" in feed:
-            feed["leptons"][batch.events] = batch.inputs[:3, : len(network.topology.leptons)].T
-    got_index, got_prob = onnxruntime.InferenceSession(model).run(None, feed)
-    agree = np.all(got_index == index, axis=1) & np.all(np.abs(got_prob - prob) < 1e-3, axis=1)
-    if np.sum(~agree) > 1:  # one near tie may fall either way
-        raise PairtonError(
-            f"the export differs from torch in {np.sum(~agree)} events; please report this"
-        )
-    return int(agree.sum())
-
-
 def export_onnx(
     pairton: Pairton,
     path: Path,
@@ -214,7 +162,7 @@ def export_onnx(
     slots, max_jets = len(topology.slots), max_jets or network.config.max_jets
     if not slots <= max_jets <= network.config.max_jets:
         raise PairtonError(f"--max-jets must be from {slots} to {network.config.max_jets}")
-    _, feed = _random_events(network, max_jets)
+    _, feed = random_events(network, max_jets)
     given = tuple(torch.from_numpy(values[-7:]) for values in feed.values())
     events, jets = torch.export.Dim("events"), torch.export.Dim("jets")
     prepare = _Prepare(network, pairton.selection, max_jets)
@@ -238,19 +186,12 @@ def export_onnx(
             probability = Identity (prob{max_jets})
         }}""")
     model.graph.node.extend(start.node[:-2])
-    for n in range(slots, max_jets + 1):
-        progress(n - slots, max_jets + 1 - slots)
-        tokens = len(topology.leptons) + n
-        example = inputs[:, :tokens].contiguous(), order.contiguous()
-        auto = torch.export.Dim.DYNAMIC
-        core = _graph(
-            _Assign(network, pairton.decoder),
-            example,
-            ({2: auto}, {0: auto}),
-            ["inputs", "order"],
-            ["index", "prob"],
-        )
-        model.graph.node.extend(_dispatch(core, n, tokens))
+    sizes = range(len(topology.leptons) + slots, len(topology.leptons) + max_jets + 1)
+    examples = [(inputs[:, :tokens].contiguous(), order.contiguous()) for tokens in sizes]
+    with loky.ProcessPoolExecutor(min(available_cores(), len(sizes))) as pool:
+        for done, core in enumerate(pool.map(partial(_core, pairton), examples)):
+            model.graph.node.extend(_dispatch(core, slots + done, sizes[done]))
+            progress(done + 1, len(sizes))
     model.graph.node.extend(start.node[-2:])
     del model.graph.output[:]
     model.graph.output.extend(start.output)
@@ -266,7 +207,7 @@ def export_onnx(
     }
     onnx.helper.set_model_props(model, {"pairton": json.dumps(description)})
     serialised = model.SerializeToString()
-    checked = _check(serialised, pairton, max_jets)
+    checked = check(serialised, pairton, max_jets)
     with replacing(path) as temporary:
         temporary.write_bytes(serialised)
     return checked

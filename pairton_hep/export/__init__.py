@@ -1,0 +1,1 @@
+"""ONNX for C++ frameworks: raw jets in, indices and probabilities out."""

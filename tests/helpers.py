@@ -1,0 +1,140 @@
+"""What the tests share: sample files, and ways to write ntuples and to run the commands."""
+
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import awkward as ak
+import numpy as np
+import torch
+import uproot
+from click.testing import CliRunner
+
+from pairton_hep.cli.annotate import annotate as annotate_command
+from pairton_hep.cli.main import main
+from pairton_hep.model.config import ModelConfig
+from pairton_hep.model.network import Network
+from pairton_hep.topology import Topology
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+EXAMPLE = ROOT / "examples" / "ttbar.root"
+DATA = ROOT / "tests" / "data"
+SAMPLE = DATA / "ttbar.root"
+SCRIPTS = Path(sysconfig.get_path("scripts"))
+TTBAR = Topology.load("ttbar")
+TINY = ModelConfig(single=8, pair=8, candidate=8, second_look=16, shortlist=4, max_jets=9)
+
+
+def read_jets(path, stop=None):
+    names = {
+        "pt": "pt",
+        "eta": "eta",
+        "phi": "phi",
+        "mass": "m",
+        "btag": "bTag",
+        "label": "truthmatch",
+    }
+    with uproot.open(path) as file:
+        return ak.zip(
+            {k: file["Delphes"][f"jet_{v}"].array(entry_stop=stop) for k, v in names.items()}
+        )
+
+
+def branches(jets, template="jet_{}", **renamed):
+    """Flat branches of the jets. A field that is renamed to None is left out."""
+    names = {field: field for field in ("pt", "eta", "phi", "mass", "btag")} | renamed
+    return {template.format(name): jets[field] for field, name in names.items() if name}
+
+
+def write(path, columns, tree="events", rntuple=False):
+    with (uproot.update if Path(path).exists() else uproot.recreate)(Path(path)) as file:
+        if rntuple:
+            file.mkrntuple(tree, columns)
+        else:
+            file.mktree(tree, {name: ak.type(array).content for name, array in columns.items()})
+            if len(next(iter(columns.values()))):
+                file[tree].extend(columns)
+    return Path(path)
+
+
+def annotate(*arguments):
+    return _invoke(annotate_command, arguments)
+
+
+def hep(*arguments):
+    return _invoke(main, arguments)
+
+
+def _invoke(command, arguments):
+    result = CliRunner().invoke(command, [str(a) for a in arguments], catch_exceptions=False)
+    assert result.exit_code == 0 or result.stderr
+    return result
+
+
+def succeeds(result):
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def fails(result, *fragments):
+    """The command gave up with one line that has all the fragments."""
+    assert result.exit_code != 0, result.output
+    assert len(result.stderr.splitlines()) == 1, result.stderr
+    for fragment in fragments:
+        assert fragment in result.stderr
+
+
+def installed(command, *arguments, **options):
+    return subprocess.run(
+        [SCRIPTS / command, *map(str, arguments)], capture_output=True, text=True, **options
+    )
+
+
+def indices(reco):
+    return ak.concatenate([reco.top.bJetIdx, reco.w.jetIdx1, reco.w.jetIdx2], axis=1).tolist()
+
+
+def flat(array):
+    return ak.to_numpy(ak.flatten(array, axis=None))
+
+
+def assert_same(first, second):
+    assert indices(first) == indices(second)
+    assert first.status.tolist() == second.status.tolist()
+    np.testing.assert_allclose(first.prob, second.prob, atol=2e-4)
+    for kind in ("top", "w"):
+        np.testing.assert_allclose(flat(first[kind].prob), flat(second[kind].prob), atol=2e-4)
+        np.testing.assert_allclose(flat(first[kind].mass), flat(second[kind].mass), rtol=1e-4)
+
+
+def topology(final_state, **decays):
+    resonances = {
+        kind: {"pdg_id": 100 + i, "mass": 100.0, "decay": decay.split()}
+        for i, (kind, decay) in enumerate(decays.items())
+    }
+    return Topology.parse(
+        {"name": "test", "final_state": final_state.split(), "resonances": resonances}
+    )
+
+
+def random_network(config=TINY, topology=TTBAR, seed=0):
+    """With no layer at zero, so that every path matters."""
+    torch.manual_seed(seed)
+    network = Network(config, topology).eval().requires_grad_(False)
+    for parameter in network.parameters():
+        parameter.add_(0.15 * torch.randn_like(parameter))
+    return network
+
+
+def random_inputs(tokens, batch=3, seed=0):
+    rng, shape = np.random.default_rng(seed), (tokens, batch)
+    pt = -np.sort(-25 - rng.exponential(40, shape), axis=0)
+    columns = [
+        pt,
+        rng.normal(0, 1, shape),
+        rng.uniform(-3.1, 3.1, shape),
+        0.1 * pt,
+        rng.random(shape) < 0.3,
+    ]
+    return torch.tensor(np.stack(columns), dtype=torch.float32)
