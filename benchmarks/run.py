@@ -24,7 +24,7 @@ from pairton_hep.parallel import available_cores
 from pairton_hep.selection import Selection
 from pairton_hep.simulation.setup import Installation
 from pairton_hep.topology import Topology
-from pairton_hep.training.loop import fresh_network
+from pairton_hep.training.start import fresh_network
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "ttbar.root"
 NANO_TAGS = ("--btag", "Jet_btagDeepFlavB", "--btag-min", 0.5)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Literal, Self
 
 import awkward as ak
@@ -16,26 +15,22 @@ import numpy as np
 import vector
 from pydantic import Field, model_validator
 
+from pairton_hep.arrays import event_column, flat_values, jet_column, list_lengths
 from pairton_hep.errors import PairtonError, listing
 from pairton_hep.events import Array, Events, own_input
 from pairton_hep.leptons import lepton_columns
+from pairton_hep.naming import Collection, choose_jets, find_collections, named
 from pairton_hep.settings import Settings
 from pairton_hep.topology import Topology
 
 Fetch = Callable[[str], ak.Array]
 
-_NOMINAL = re.compile(r"_nosys$", re.IGNORECASE)  # how ATLAS marks the unvaried column
-_NOT_SMALL_JETS = re.compile(r"gen|truth|fat|large|sub|tau|track|soft|corrt1|kt10|ak8", re.I)
+OWN_TAG = "btag argument"
+"""The column under which tags that a user worked out join the others."""
+
 _TAGGER = re.compile(r"b_?tag|^is_?b|dl1|gn2|mv2|csv", re.IGNORECASE)
 _OTHER_SCORE = re.compile(r"[CSQ]v|QG|Tau|UDG|Ele$|Mu$|C$|prob|Link")
 _PLAIN_TAG = ("btag", "b_tag", "btagged", "isbtag", "isbtagged", "is_btagged", "isb")
-_SPELLINGS = {
-    "pt": ("pt", "met", "et"),
-    "mass": ("mass", "m"),
-    "energy": ("energy", "e"),
-    "label": ("truthmatch",),
-    "flavor": ("hadronflavour", "flavor", "flavour"),
-}
 _LEPTONS = ("electron", "electrons", "el", "muon", "muons", "mu", "lepton", "leptons", "lep")
 _MET = ("missinget", "puppimet", "met", "met_met")
 _TYPICAL_PT = (1.0, 4000.0)
@@ -60,77 +55,6 @@ class Columns(Settings):
         return self
 
 
-@dataclass(frozen=True)
-class Collection:
-    name: str
-    fields: dict[str, str]
-    """Field name to full column name."""
-
-    def find(self, field: str) -> str | None:
-        """The column of a field, whatever its spelling. Lower case wins over other cases, because
-        that is the copy that users of coffea's Delphes schema scale."""
-        for spelling in _SPELLINGS.get(field, (field,)):
-            if spelling in self.fields:
-                return self.fields[spelling]
-            for name, column in self.fields.items():
-                if name.lower() == spelling.lower():
-                    return column
-        return None
-
-    def need(self, *fields: str) -> str:
-        for field in fields:
-            if column := self.find(field):
-                return column
-        raise PairtonError(
-            f"{self.name} has no {' or '.join(fields)} branch, only {listing(self.fields)}; "
-            "add it or choose another collection"
-        )
-
-
-def find_collections(names: Iterable[str]) -> dict[str, Collection]:
-    """Group columns by the prefix of each transverse momentum."""
-    plain = {_NOMINAL.sub("", name): name for name in names}
-    matches = (re.fullmatch(r"(.+?)(?:pt|(?<=[._])met)", name, re.IGNORECASE) for name in plain)
-    prefixes = {match[1] for match in matches if match}
-    lower = [(name, name.lower()) for name in plain]
-    collections = {}
-    for prefix in sorted(prefixes):
-        if prefix.startswith("n") and prefix[1:] in prefixes:  # a counter, such as nJet_pt
-            continue
-        start = prefix.lower()
-        members = [name for name, low in lower if low.startswith(start)]
-        members.sort(key=lambda name: name.startswith(prefix))  # the exact case overwrites
-        fields = {name[len(prefix) :]: plain[name] for name in members}
-        if len(fields) > 1:
-            collections[prefix.rstrip("._")] = Collection(prefix.rstrip("._"), fields)
-    return collections
-
-
-def _named(collections: dict[str, Collection], name: str, option: str) -> Collection:
-    name = name.rstrip("._")
-    matches = (
-        [name] if name in collections else [c for c in collections if c.lower() == name.lower()]
-    )
-    if len(matches) != 1:
-        known = sorted(collections, key=lambda c: option[2:5] not in c.lower())
-        raise PairtonError(f"no collection {name}; give {option} one of {listing(known)}")
-    return collections[matches[0]]
-
-
-def choose_jets(collections: dict[str, Collection], name: str | None) -> Collection:
-    if name is not None:
-        return _named(collections, name, "--jets")
-    jets = [name for name, c in collections.items() if "jet" in name.lower() and c.find("phi")]
-    jets = [name for name in jets if name.rpartition(".")[0] not in jets]  # Jet.ActiveArea_pt
-    likely = [name for name in collections if name.lower() in ("jet", "jets")]
-    likely = likely or [name for name in jets if not _NOT_SMALL_JETS.search(name)]
-    if len(likely) == 1:
-        return collections[likely[0]]
-    if not collections:
-        raise PairtonError("no jets found; branches like Jet.PT, Jet_pt or jet_pt are needed")
-    raise PairtonError(f"choose the jets with --jets, from {listing(jets or collections)}")
-
-
 class Layout:
     """Where an ntuple keeps the columns that a topology needs."""
 
@@ -149,23 +73,21 @@ class Layout:
         self.met: Collection | None = None
         if "lepton" in topology.leptons:
             names = columns.leptons or [name for name in collections if name.lower() in _LEPTONS]
-            self.leptons = [_named(collections, name, "--leptons") for name in names]
+            self.leptons = [named(collections, name, "--leptons") for name in names]
             if not self.leptons:
                 raise PairtonError(f"{topology.name} needs leptons; name them with --leptons")
         if "neutrino" in topology.leptons:
             known = (name for usual in _MET for name in collections if name.lower() == usual)
             if not (met := columns.met or next(known, None)):
                 raise PairtonError(f"{topology.name} needs missing momentum; name it with --met")
-            self.met = _named(collections, met, "--met")
+            self.met = named(collections, met, "--met")
 
     def _column(self, name: str, collection: Collection | None) -> str | None:
         """A column by its field name in a collection, or by its full name."""
         if collection and (column := collection.find(name)):
             return column
-        spelled = (
-            c for c in self.names if c.lower().replace(".", "_") == name.lower().replace(".", "_")
-        )
-        return name if name in self.names else next(spelled, None)
+        spellings = {column.lower().replace(".", "_"): column for column in self.names}
+        return name if name in self.names else spellings.get(name.lower().replace(".", "_"))
 
     def _input(self, name: str, collection: Collection | None) -> str:
         if column := self._column(name, collection):
@@ -204,13 +126,13 @@ class Layout:
         pt = fetch(self.pt)
         if pt.ndim != 2:
             raise PairtonError(f"{self.pt} must hold a list of jets for each event")
-        counts = _counts(pt)
+        counts = list_lengths(pt)
 
         def per_jet(name: str) -> Array:
             return jet_column(fetch(name), counts, name)
 
         jets = {
-            "pt": _flat(pt, self.pt) * np.float64(scale),
+            "pt": flat_values(pt, self.pt) * np.float64(scale),
             "eta": per_jet(self.eta),
             "phi": per_jet(self.phi),
         }
@@ -279,33 +201,3 @@ def _fetcher(collection: Collection, fetch: Fetch) -> Callable[[str], ak.Array |
         return fetch(column) if column else None
 
     return field
-
-
-def _counts(array: ak.Array) -> Array:
-    return np.ma.filled(ak.to_numpy(ak.num(array, axis=1)), 0).astype(np.int64)
-
-
-def _flat(array: ak.Array, name: str) -> Array:
-    """The numbers of a jagged array. None becomes NaN, which the selection leaves out."""
-    values = ak.to_numpy(ak.flatten(array, axis=1))
-    if values.dtype.kind not in "biuf":
-        raise PairtonError(f"{name} must hold numbers, not {values.dtype}")
-    if isinstance(values, np.ma.MaskedArray):
-        return values.filled(np.nan if values.dtype.kind == "f" else 0)
-    return values
-
-
-def jet_column(array: ak.Array, counts: Array, name: str) -> Array:
-    """Flatten an array that must have one value for each jet."""
-    if array.ndim != 2 or not np.array_equal(_counts(array), counts):
-        raise PairtonError(f"{name} must have one value for each jet")
-    return _flat(array, name)
-
-
-def event_column(array: ak.Array, length: int, name: str) -> Array:
-    """One number for each event. Delphes keeps such numbers in lists of one."""
-    if array.ndim == 2 and not ak.any(ak.num(array) > 1):
-        array = ak.firsts(array)
-    if array.ndim != 1 or len(array) != length:
-        raise PairtonError(f"{name} must have one value for each event")
-    return np.ma.filled(ak.to_numpy(array).astype(np.float64), np.nan)

@@ -15,7 +15,7 @@ PT_MIN = 25.0
 ETA_MAX = 2.5
 
 # NanoAOD lists every lepton candidate, most of them inside jets. Delphes has cut on its own.
-_QUALITY: dict[str, Callable[[ak.Array], ak.Array]] = {
+QUALITY_CUTS: dict[str, Callable[[ak.Array], ak.Array]] = {
     "cutBased": lambda level: level >= 3,
     "tightId": lambda passed: passed != 0,
 }
@@ -33,7 +33,7 @@ def lepton_columns(
         if len(leptons) != length:
             raise PairtonError("the leptons and the jets must be of the same events")
         good = (leptons.pt * scale > PT_MIN) & (abs(leptons.eta) < ETA_MAX)
-        for name, passes in _QUALITY.items():
+        for name, passes in QUALITY_CUTS.items():
             if (values := field(name)) is not None:
                 good = good & passes(values)
         if field("tightId") is not None and (values := field(_MUON_ISOLATION[0])) is not None:

@@ -12,11 +12,20 @@ import numpy as np
 from coffea import processor
 
 from pairton_hep.analysis.histograms import observables
-from pairton_hep.arrays import ArrayColumns, concrete, is_lazy, is_tracer, like
+from pairton_hep.arrays import (
+    ArrayColumns,
+    concrete,
+    event_column,
+    is_lazy,
+    is_tracer,
+    jet_column,
+    jet_mask,
+    like,
+)
 from pairton_hep.errors import PairtonError
 from pairton_hep.events import KINEMATICS, Array, Events
-from pairton_hep.layout import Layout, event_column, jet_column
-from pairton_hep.reconstruct import Pairton, jet_mask
+from pairton_hep.layout import OWN_TAG, Layout
+from pairton_hep.reconstruct import Pairton
 from pairton_hep.selection import passing_jets
 from pairton_hep.systematics import Variation, scaled
 
@@ -24,7 +33,6 @@ Rule = Callable[[ak.Array], ak.Array]
 
 CUTS = ("all", "selection", "candidates", "btags", "prob")
 _WEIGHTS = ("genWeight", "Event.Weight", "weight", "weight_mc_NOSYS", "weight_mc", "eventWeight")
-_OWN_TAG = "own tag"
 
 
 class PairtonProcessor(processor.ProcessorABC):
@@ -67,7 +75,7 @@ class PairtonProcessor(processor.ProcessorABC):
         if variations and "nominal" in variations:
             raise PairtonError("'nominal' is always filled; give that variation another name")
         self.btag = btag if callable(btag) else None
-        self.pairton = Pairton.load(model, btag=_OWN_TAG if callable(btag) else btag, **options)
+        self.pairton = Pairton.load(model, btag=OWN_TAG if callable(btag) else btag, **options)
         self.jet_mask, self.event_selection, self.weight = jet_mask, event_selection, weight
         self.variations = dict(variations or {})
         self.min_btags, self.min_prob, self.columns = min_btags, min_prob, columns
@@ -106,17 +114,10 @@ class PairtonProcessor(processor.ProcessorABC):
                 factor = jet_column(concrete(factor), nominal.counts, f"the variation {name}")
             varied, shown = scaled(nominal, factor), events
             if (self.jet_mask or self.event_selection or self.btag) and not is_tracer(events):
-                shown = _with_scaled_jets(
-                    events,
-                    layout,
-                    table,
-                    ak.unflatten(np.broadcast_to(factor, len(nominal.owner)), nominal.counts),
-                )
-                varied = (
-                    varied.with_jets(btag=layout.read(self._table(shown).fetch).jets["btag"])
-                    if self.btag
-                    else varied
-                )
+                factors = ak.unflatten(np.broadcast_to(factor, len(nominal.owner)), nominal.counts)
+                shown = _with_scaled_jets(events, layout, table, factors)
+            if self.btag:
+                varied = varied.with_jets(btag=layout.read(self._table(shown).fetch).jets["btag"])
             results[name] = self._one(shown, varied)
         fields = {
             "weight": self._weights(events, table, len(nominal)),
@@ -125,9 +126,7 @@ class PairtonProcessor(processor.ProcessorABC):
         return like(ak.zip(fields, depth_limit=1), events)
 
     def _table(self, events: ak.Array) -> ArrayColumns:
-        return ArrayColumns.of_events(
-            events, **({_OWN_TAG: self.btag(events)} if self.btag else {})
-        )
+        return ArrayColumns.of_events(events, {OWN_TAG: self.btag(events)} if self.btag else {})
 
     def _weights(self, events: ak.Array, table: ArrayColumns, length: int) -> Array:
         if callable(self.weight):
@@ -146,23 +145,18 @@ class PairtonProcessor(processor.ProcessorABC):
 
     def _one(self, shown: ak.Array, events: Events) -> ak.Array:
         if self.jet_mask:
-            events = events.with_jets(mask=jet_mask(self.jet_mask(shown), events))
+            events = events.with_jets(mask=jet_mask(self.jet_mask(shown), events.counts))
         wanted = np.ones(len(events), bool)
         if self.event_selection:
-            wanted = (
-                event_column(
-                    concrete(self.event_selection(shown)), len(events), "the event selection"
-                )
-                > 0
-            )
+            chosen = concrete(self.event_selection(shown))
+            wanted = event_column(chosen, len(events), "the event selection") > 0
         selected, _ = passing_jets(events, self.pairton.selection, self.pairton.topology)
         if not self.columns:  # nobody will see the candidates of rejected events
             events = events.with_jets(mask=selected & wanted[events.owner])
         candidates = self.pairton.reconstruct(events)
         tagged = events.count(selected & events.jets["btag"]) >= self.min_btags
-        passed = np.cumprod(
-            [wanted, candidates.found, tagged, candidates.prob >= self.min_prob], axis=0
-        ).sum(0)
+        cuts = [wanted, candidates.found, tagged, candidates.prob >= self.min_prob]
+        passed = np.cumprod(cuts, axis=0).sum(0)
         return ak.zip({"reco": candidates.to_awkward(), "passed": passed}, depth_limit=1)
 
     def _fill(self, results: ak.Array, metadata: Mapping[str, Any]) -> dict[str, Any]:
@@ -176,13 +170,11 @@ class PairtonProcessor(processor.ProcessorABC):
                 reached = weights[passed >= level]
                 output["cutflow"][position, level] = reached.sum(), (reached**2).sum()
             final = passed == len(CUTS) - 1
-            for key, axis, values in observables(
-                results.systematics[name].reco[final], self.pairton.topology
-            ):
+            reco = results.systematics[name].reco[final]
+            for key, axis, values in observables(reco, self.pairton.topology):
                 histogram = output.setdefault(key, hist.Hist(systematics, axis, storage="weight"))
-                histogram.fill(
-                    name, values.ravel(), weight=np.repeat(weights[final], values.shape[1])
-                )
+                repeated = np.repeat(weights[final], values.shape[1])
+                histogram.fill(name, values.ravel(), weight=repeated)
         output |= {"entries": len(weights), "sumw": float(weights.sum())}
         if self.columns:
             reco = results.systematics.nominal.reco
@@ -199,6 +191,5 @@ def _with_scaled_jets(
     """The events as a user's function should see them: every spelling of pT and mass is scaled."""
     for field, column in layout.jets.fields.items():
         if field.lower() in ("pt", "mass", "m", "energy", "e"):
-            path = column if column in events.fields else tuple(column.split(".", 1))
-            events = ak.with_field(events, table.fetch(column) * factor, path)
+            events = ak.with_field(events, table.fetch(column) * factor, table.paths[column])
     return events

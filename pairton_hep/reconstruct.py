@@ -6,18 +6,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import Literal, Self, get_args
 
 import awkward as ak
 import torch
 
 from pairton_hep import engine
-from pairton_hep.arrays import ArrayColumns, concrete, is_lazy, like
+from pairton_hep.arrays import ArrayColumns, is_lazy, jet_mask, like
 from pairton_hep.candidates import Candidates, build
 from pairton_hep.errors import PairtonError, listing
 from pairton_hep.events import Events
 from pairton_hep.io.weights import Model, load_model, shipped_models
-from pairton_hep.layout import Columns, Layout, jet_column
+from pairton_hep.layout import OWN_TAG, Columns, Layout
+from pairton_hep.leptons import QUALITY_CUTS
 from pairton_hep.model.network import Decoder
 from pairton_hep.parallel import available_cores, ordered_map
 from pairton_hep.selection import Selection, select
@@ -26,7 +27,6 @@ from pairton_hep.topology import Topology
 _CPU_CHUNK, _GPU_CHUNK = 25_000, 250_000
 _GPU_THREADS = 4  # enough to select and build; more would only make the GPU's batches smaller
 _SMALLEST_CHUNK = 1_000
-_OWN_TAG = "own tag"
 
 
 @dataclass(frozen=True)
@@ -118,33 +118,23 @@ class Pairton:
         The result has ``prob``, ``status`` and a list of candidates for each resonance, such as
         ``top`` and ``w``.
         """
-        columns = self.columns.updated(unit=unit)
-        if btag is not None or btag_min is not None or btag_bit is not None:
-            tagger = (
-                self.columns.btag if btag is None else btag if isinstance(btag, str) else _OWN_TAG
-            )
-            columns = Columns.parse(
-                columns.model_dump() | {"btag": tagger, "btag_min": btag_min, "btag_bit": btag_bit}
-            )
-        arrays = {
-            "jets": jets,
-            "mask": mask,
-            "MET": met,
-            _OWN_TAG: None if isinstance(btag, str) else btag,
-        }
+        columns, arrays = self.columns.updated(unit=unit), {"jets": jets, "mask": mask}
+        if btag is not None and not isinstance(btag, str):
+            arrays[OWN_TAG], btag = btag, OWN_TAG
+        if (btag, btag_min, btag_bit) != (None, None, None):
+            tags = {"btag": btag or columns.btag, "btag_min": btag_min, "btag_bit": btag_bit}
+            columns = Columns.parse(columns.model_dump() | tags)
         if leptons is not None:
-            each = leptons if isinstance(leptons, Sequence) else [leptons]
             # The user's own choice of leptons stands: hide the fields that would be cut on.
             own = {
-                f"Lepton{i}": c[[f for f in c.fields if f not in ("cutBased", "tightId")]]
-                for i, c in enumerate(each)
+                f"Lepton{i}": these[[f for f in these.fields if f not in QUALITY_CUTS]]
+                for i, these in enumerate(leptons if isinstance(leptons, Sequence) else [leptons])
             }
             columns, arrays = columns.updated(leptons=tuple(own)), arrays | own
-        columns = columns if met is None else columns.updated(met="MET")
+        if met is not None:
+            columns, arrays["MET"] = columns.updated(met="MET"), met
         given = {
-            name: array
-            for name, array in (arrays | dict(inputs or {})).items()
-            if array is not None
+            k: array for k, array in (arrays | dict(inputs or {})).items() if array is not None
         }
         call = partial(self._call, columns, tuple(given))
         if is_lazy(jets):
@@ -157,10 +147,10 @@ class Pairton:
         if jets.ndim == 2:
             table, columns = ArrayColumns({"Jet": jets} | arrays), columns.updated(jets="Jet")
         else:
-            table = ArrayColumns.of_events(jets, **arrays)
+            table = ArrayColumns.of_events(jets, arrays)
         events = Layout(table.names, columns, self.topology).read(table.fetch)
         if mask is not None:
-            events = events.with_jets(mask=jet_mask(mask, events))
+            events = events.with_jets(mask=jet_mask(mask, events.counts))
         return like(self.reconstruct(events).to_awkward(jets.behavior), jets)
 
     def _workload(self) -> tuple[int, int]:
@@ -203,10 +193,3 @@ class Pairton:
             )
         finally:
             torch.set_num_threads(callers)
-
-
-def jet_mask(mask: Any, events: Events) -> Any:
-    values = jet_column(concrete(mask), events.counts, "the jet mask")
-    if values.dtype != bool:
-        raise PairtonError("the jet mask must be true or false for each jet")
-    return values

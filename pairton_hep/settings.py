@@ -27,6 +27,7 @@ def _describe(problem: Any) -> str:
     message = {
         "extra_forbidden": "unknown key",
         "missing": "this key is required",
+        "string_pattern_mismatch": "use only letters, digits, _ and -",
         "tuple_type": "should be a list, in square brackets",
     }.get(problem["type"], problem["msg"].removeprefix("Value error, "))
     key = ".".join(map(str, problem["loc"]))

@@ -70,8 +70,8 @@ class Node:
 class Topology(Settings):
     """A final state, as written in a topology file."""
 
-    name: str = Field(pattern=r"^[A-Za-z][\w-]*$")
-    system: str | None = Field(default=None, pattern=r"^[A-Za-z]\w*$")
+    name: str = Field(pattern=r"^[\w-]+$")
+    system: str | None = Field(default=None, pattern=r"^[\w-]+$")
     final_state: tuple[str, ...] = Field(min_length=1, max_length=MOST_SLOTS)
     resonances: dict[str, Resonance]
     min_btags: int = Field(default=2, ge=0)

@@ -16,7 +16,9 @@ from pairton_hep.analysis import metrics, outcomes
 from pairton_hep.model.config import PRESETS, ModelConfig
 from pairton_hep.topology import Topology
 from pairton_hep.training import loop
+from pairton_hep.training.plan import Plan
 from pairton_hep.training.samples import Source
+from pairton_hep.training.start import fresh_network
 
 DEFAULT, PAPER = PRESETS["default"], PRESETS["paper"]
 SMALL = PAPER.updated(single=32, pair=16, blocks=2, dropout=0.0)
@@ -67,8 +69,8 @@ def main(folder: Path, studies: list[str], steps: int, batch_size: int) -> None:
     ):
         weights = folder / f"{name} {steps}x{batch_size}.safetensors"
         if not weights.exists():
-            plan = loop.Plan(steps=steps, batch_size=batch_size, **changes)
-            network = loop.fresh_network(config, Topology.load("ttbar"), plan.seed)
+            plan = Plan(steps=steps, batch_size=batch_size, **changes)
+            network = fresh_network(config, Topology.load("ttbar"), plan.seed)
             loop.train(network, [Source(sample(folder, "paper_train_1"))], weights, plan)
         pairton = Pairton.load(weights, decoder=decoder)
         results = outcomes.evaluate(pairton, [sample(folder, "paper_test")])

@@ -33,6 +33,10 @@ RECIPES = {
     "paper_fast_2": _of(600_000, 4, "--fast"),
     "atlas_fast": _of(1_000_000, 2, "--fast --detector atlas"),
     "cms_fast": _of(1_000_000, 3, "--fast --detector cms"),
+    **{f"mass_{m}": _of(50_000, 401, "--fast", f"6:m0 = {m}") for m in TOP_MASSES},
+    "qcd": _of(
+        150_000, 402, "--fast --background", "HardQCD:hardbbbar = on", "PhaseSpace:pTHatMin = 100"
+    ),
     "ljets_paper_fast": _of(120_000, 201, "--topology ttbar-ljets --fast"),
     "ljets_atlas_fast": _of(80_000, 202, "--topology ttbar-ljets --fast --detector atlas"),
     "ljets_cms_fast": _of(100_000, 203, "--topology ttbar-ljets --fast --detector cms"),

@@ -14,7 +14,9 @@ from samples import sample
 from pairton_hep.model.config import PRESETS
 from pairton_hep.topology import Topology
 from pairton_hep.training import loop
+from pairton_hep.training.plan import Plan, Progress
 from pairton_hep.training.samples import Source
+from pairton_hep.training.start import copy_of, fresh_network
 from pairton_hep.training.validation import Score
 
 
@@ -39,7 +41,7 @@ STAGES = {
 }
 
 
-def report(progress: loop.Progress, score: Score | None) -> None:
+def report(progress: Progress, score: Score | None) -> None:
     if score:
         print(
             f"step {progress.step}, {progress.seconds:.0f} s, epoch {progress.epochs:.1f}: {score}",
@@ -48,13 +50,13 @@ def report(progress: loop.Progress, score: Score | None) -> None:
 
 
 def remake(model: str, folder: Path) -> None:
-    network = loop.fresh_network(PRESETS["default"], Topology.load(model), seed=0)
+    network = fresh_network(PRESETS["default"], Topology.load(model), seed=0)
     for number, stage in enumerate(STAGES[model], 1):
         last = number == len(STAGES[model])
         output = folder / f"{model}{'' if last else f'-stage{number}'}.safetensors"
         if not output.exists():
             sources = [Source(sample(folder, name), share) for name, share in stage.shares.items()]
-            plan = loop.Plan(
+            plan = Plan(
                 rate=stage.rate,
                 batch_size=stage.batch_size,
                 vary=True,
@@ -62,7 +64,7 @@ def remake(model: str, folder: Path) -> None:
                 steps=stage.steps,
             )
             loop.train(network, sources, output, plan, report=report)
-        network = loop.copy_of(output)
+        network = copy_of(output)
 
 
 if __name__ == "__main__":

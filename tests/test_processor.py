@@ -236,7 +236,12 @@ def test_nanoaod_and_an_older_delphes(shared):
     )
     assert 140 < out["top_mass"].axes["mass"].centers[out["top_mass"].values()[0].argmax()] < 190
     old = {"tt": {"files": {str(shared / "public/uproot-issue513.root"): "Delphes"}}}
-    assert run(old, PairtonProcessor())["tt"]["cutflow"]["nominal", "candidates"].variance > 0
+    out = run(
+        old, PairtonProcessor(variations=VARIATIONS, jet_mask=lambda e: e["Jet/Jet.PT"] > 25)
+    )["tt"]
+    weights = uproot.open(shared / "public/uproot-issue513.root")["Delphes/Event.Weight"].array()
+    assert out["sumw"] == pytest.approx(ak.sum(weights), rel=1e-5, abs=0)
+    assert out["cutflow"]["nominal", "candidates"].variance > 0
 
 
 def test_histogram_files(fileset):

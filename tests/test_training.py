@@ -27,7 +27,9 @@ from pairton_hep.selection import Selection
 from pairton_hep.training import loop
 from pairton_hep.training.batches import group, training_batches
 from pairton_hep.training.muon import orthogonalise
+from pairton_hep.training.plan import Plan
 from pairton_hep.training.samples import Source, prepare
+from pairton_hep.training.start import fresh_network
 
 QUICK = ("--batch-size", 64, "--threads", 1, "--device", "cpu")
 
@@ -144,7 +146,7 @@ def test_training_on_a_gpu():
 
 
 def test_thinning_is_undone_by_the_boost(tmp_path):
-    network = loop.fresh_network(TINY, TTBAR.updated(min_btags=0), 0)
+    network = fresh_network(TINY, TTBAR.updated(min_btags=0), 0)
     samples = prepare([Source(SAMPLE)], None, Columns(), TTBAR, tmp_path, hold_out=False)
     every = np.concatenate(
         [
@@ -183,9 +185,9 @@ def test_a_models_own_inputs():
         "pileup": np.arange(len(jets)) % 50,
     }
     topology = TTBAR.updated(jet_inputs=["hint"], event_inputs=["pileup"])
-    plan = loop.Plan(steps=100, batch_size=64, rate=0.02)
+    plan = Plan(steps=100, batch_size=64, rate=0.02)
     loop.train(
-        loop.fresh_network(TINY.updated(single=16, pair=16, candidate=16), topology, 0),
+        fresh_network(TINY.updated(single=16, pair=16, candidate=16), topology, 0),
         [Source(write("in.root", columns | own))],
         Path("m"),
         plan,

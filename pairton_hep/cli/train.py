@@ -12,7 +12,7 @@ from pairton_hep.cli import common
 from pairton_hep.errors import PairtonError
 
 if TYPE_CHECKING:
-    from pairton_hep.training.loop import Progress
+    from pairton_hep.training.plan import Progress
     from pairton_hep.training.validation import Score
 
 _LOW_RATE = 0.001
@@ -94,20 +94,22 @@ def train(
     from pairton_hep.selection import Selection
     from pairton_hep.topology import Topology
     from pairton_hep.training import loop
+    from pairton_hep.training.plan import Plan
     from pairton_hep.training.samples import Source
+    from pairton_hep.training.start import copy_of, fresh_network
 
     check_output(output, overwrite=overwrite, inputs=files + validation)
     torch.set_num_threads(threads or available_cores())
     selection = load_model(start).selection if start else Selection()
     columns = Columns.parse({name: options.pop(name) for name in Columns.model_fields})
-    plan = loop.Plan(selection=selection.updated(pt_min=pt_min, eta_max=eta_max), columns=columns)
+    plan = Plan(selection=selection.updated(pt_min=pt_min, eta_max=eta_max), columns=columns)
     plan = plan.updated(
         rate=_LOW_RATE if (start and not topology) or preset == "paper" else None
     ).updated(**options)
     if start:
-        network = loop.copy_of(start, Topology.load(topology) if topology else None)
+        network = copy_of(start, Topology.load(topology) if topology else None)
     else:
-        network = loop.fresh_network(
+        network = fresh_network(
             PRESETS[preset or "default"], Topology.load(topology or "ttbar"), plan.seed
         )
     leader = os.environ.get("RANK", "0") == "0"

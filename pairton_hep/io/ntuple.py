@@ -13,10 +13,11 @@ from typing import Any, Self
 import awkward as ak
 import numpy as np
 
+from pairton_hep.arrays import jet_column
 from pairton_hep.errors import PairtonError
 from pairton_hep.events import Events
 from pairton_hep.io.root import find_tree, open_root, read_json, reading
-from pairton_hep.layout import Columns, Fetch, Layout, jet_column
+from pairton_hep.layout import Columns, Fetch, Layout
 from pairton_hep.topology import Topology
 from pairton_hep.truth import Particles, label_jets
 

@@ -1,0 +1,54 @@
+"""How long to train, and how far a run has come."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from pairton_hep.layout import Columns
+from pairton_hep.selection import Selection
+from pairton_hep.settings import Settings
+
+
+class Plan(Settings):
+    """How to train. The run ends at whichever of its limits comes first.
+
+    Without `steps`, the other two default to 10 minutes and 30 epochs. A run that only `steps`
+    limits is reproducible.
+    """
+
+    minutes: float | None = Field(default=None, gt=0)
+    steps: int | None = Field(default=None, gt=0)
+    epochs: float | None = Field(default=None, gt=0)
+    batch_size: int = Field(default=256, gt=0)
+    rate: float = Field(default=0.01, gt=0, allow_inf_nan=False)
+    optimizer: Literal["muon", "adamw"] = "muon"
+    vary: bool = False
+    """Train for other tag rates, energy scales and jet cuts too."""
+    seed: int = Field(default=0, ge=0)
+    selection: Selection = Selection()
+    tree: str | None = None
+    columns: Columns = Columns()
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    seconds: float = 0.0
+    epochs: float = 0.0
+    events: int = 0
+    validations: int = 0
+    best_loss: float = float("inf")
+    best_step: int = 0
+
+    def fraction(self, plan: Plan) -> float:
+        minutes, epochs = (np.inf, np.inf) if plan.steps else (10, 30)
+        shares = (
+            self.seconds / 60 / (plan.minutes or minutes),
+            self.epochs / (plan.epochs or epochs),
+            self.step / (plan.steps or np.inf),
+        )
+        return min(1.0, max(shares))
