@@ -113,7 +113,9 @@ def _graph(
 def _core(pairton: Pairton, example: tuple[Tensor, Tensor]) -> onnx.ModelProto:
     """The network and its decoder, for the example's multiplicity and any number of events."""
     module, free = _Assign(pairton.model.network, pairton.decoder), torch.export.Dim.DYNAMIC
-    return _graph(module, example, ({2: free}, {0: free}), ["inputs", "order"], ["index", "prob"])
+    return _graph(
+        module, example, ({2: free}, {0: free}), ["inputs", "order"], ["chosen", "chance"]
+    )
 
 
 def _dispatch(core: onnx.ModelProto, n: int, tokens: int) -> list[onnx.NodeProto]:
@@ -131,11 +133,11 @@ def _dispatch(core: onnx.ModelProto, n: int, tokens: int) -> list[onnx.NodeProto
             index{n}, prob{n} = If ({p}any) <
                 then_branch = run () => (int64[?, ?] {p}new_index, float[?, ?] {p}new_prob) {{
                     {p}cut = Slice (sorted, zero, {p}tokens, one)
-                    {p}inputs = Gather <axis = 2> ({p}cut, {p}rows)
-                    {p}order = Gather <axis = 0> (order, {p}rows)
+                    {p}core_inputs = Gather <axis = 2> ({p}cut, {p}rows)
+                    {p}core_order = Gather <axis = 0> (order, {p}rows)
                     {p}at = Transpose ({p}found)
-                    {p}new_index = ScatterND ({index}, {p}at, {p}index)
-                    {p}new_prob = ScatterND ({prob}, {p}at, {p}prob)
+                    {p}new_index = ScatterND ({index}, {p}at, {p}core_chosen)
+                    {p}new_prob = ScatterND ({prob}, {p}at, {p}core_chance)
                 }},
                 else_branch = skip () => (int64[?, ?] {p}old_index, float[?, ?] {p}old_prob) {{
                     {p}old_index = Identity ({index})
@@ -143,7 +145,10 @@ def _dispatch(core: onnx.ModelProto, n: int, tokens: int) -> list[onnx.NodeProto
                 }}
             >
         }}""")
-    branch, inner = graph.node[-1].attribute[0].g, onnx.compose.add_prefix_graph(core.graph, p)
+    branch, inner = (
+        graph.node[-1].attribute[0].g,
+        onnx.compose.add_prefix_graph(core.graph, f"{p}core_"),
+    )
     nodes = [*branch.node[:-2], *inner.node, *branch.node[-2:]]
     del branch.node[:]
     branch.node.extend(nodes)

@@ -95,7 +95,7 @@ def train(
                 run.note(score, int(fraction * _VALIDATIONS) + 1)
             if rank == 0:
                 report(progress, score)
-                if time.monotonic() - saved > _CHECKPOINT_SECONDS or score:
+                if progress.step and (time.monotonic() - saved > _CHECKPOINT_SECONDS or score):
                     run.save()
                     saved = time.monotonic()
             if fraction == 1:
@@ -108,7 +108,7 @@ def train(
     network.load_state_dict(run.best)
     if rank == 0:
         save_model(output, network, plan.selection, record | asdict(progress))
-        run.checkpoint.unlink()
+        run.checkpoint.unlink(missing_ok=True)
     return progress
 
 
