@@ -9,7 +9,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -70,7 +70,7 @@ def python_call(path: Path, **options: Any) -> float:
 
 def coffea(path: Path, executor: str) -> float:
     """A process pool's start counts; a Dask cluster's does not."""
-    with ExitStack() as stack:
+    with ExitStack() as stack, redirect_stdout(sys.stderr):  # coffea's bars
         if executor == "dask":
             cluster = LocalCluster(
                 n_workers=available_cores(), threads_per_worker=1, dashboard_address=None

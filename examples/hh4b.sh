@@ -6,7 +6,7 @@ topology="$(dirname "$0")/hh4b.toml"
 
 pairton-hep simulate --topology "$topology" --fast -n "${SHOWERS:-200000}" --seed 1 -o hh4b_train.root
 pairton-hep simulate --topology "$topology" -n "${COLLISIONS:-6000}" --seed 2 -o hh4b_test.root
-pairton-hep train hh4b_train.root --topology "$topology" --from ttbar --minutes "${MINUTES:-2}" -o hh4b.safetensors
+pairton-hep train hh4b_train.root --topology "$topology" --from tth --minutes "${MINUTES:-2}" -o hh4b.safetensors
 pairton-hep evaluate hh4b_test.root --model hh4b.safetensors
 pairton-annotate hh4b_test.root --model hh4b.safetensors
 pairton-hep plot hh4b_test.pairton.root --min-prob 0 --min-prob 0.5 -o hh4b.png

@@ -24,6 +24,7 @@ from pairton_hep import Pairton, PairtonError
 from pairton_hep.io.weights import load_model, read_tensors
 from pairton_hep.layout import Columns
 from pairton_hep.selection import Selection
+from pairton_hep.topology import Topology
 from pairton_hep.training import loop
 from pairton_hep.training.batches import group, training_batches
 from pairton_hep.training.muon import orthogonalise
@@ -224,3 +225,13 @@ def test_orthogonalise():
     values = torch.linalg.svdvals(orthogonalise(100 * torch.randn(3, 16, 32)))
     assert values.min() > 0.6
     assert values.max() < 1.3
+
+
+def test_a_new_topology_starts_from_the_layers_that_it_shares():
+    ttbar, ljets = load_model("ttbar").network, copy_of("ttbar", Topology.load("ttbar-ljets"))
+    assert torch.equal(
+        ljets.candidate_heads.Top.hidden.weight, ttbar.candidate_heads.Top.hidden.weight
+    )
+    assert torch.equal(ljets.embed_single[0].weight[:, :8], ttbar.embed_single[0].weight)
+    assert not ljets.embed_single[0].weight[:, 8:].any()
+    assert copy_of("ttbar", Topology.load("tth")).config.max_jets == 14

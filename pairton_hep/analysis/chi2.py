@@ -18,7 +18,7 @@ from pairton_hep.model.tables import parts
 from pairton_hep.topology import Topology
 from pairton_hep.truth import slot_jets
 
-_UNTAGGED_B = 1_000.0  # far above any sensible chi-squared, so tags come first
+_UNTAGGED_B = 100_000.0  # far above any sensible chi-squared, so tags come first
 _FEWEST_TO_CALIBRATE = 200
 _WIDTH = 0.13  # relative, for samples too small to measure it
 

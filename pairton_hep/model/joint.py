@@ -12,6 +12,7 @@ from pairton_hep.model import kinematics
 from pairton_hep.model.beam import BeamSearch
 from pairton_hep.model.exact import ExactSearch, table_entries
 from pairton_hep.model.tables import Tables, parts
+from pairton_hep.topology import Topology
 
 LARGEST_EXACT = 3_000_000
 """Table entries. Two tops are exact up to 21 jets, ttH up to 14 and four tops up to 13."""
@@ -21,6 +22,12 @@ Search = ExactSearch | BeamSearch
 
 def is_exact(tables: Tables) -> bool:
     return table_entries(tables) <= LARGEST_EXACT
+
+
+def largest_exact(topology: Topology, most: int) -> int:
+    """The most jets, up to `most`, that the exact search takes; at least the final state's."""
+    sizes, cpu = range(len(topology.slots), most + 1), torch.device("cpu")
+    return max((n for n in sizes if is_exact(Tables(topology, n, False, cpu))), default=sizes[0])
 
 
 def search(scores: dict[str, Tensor], tables: Tables) -> Search:

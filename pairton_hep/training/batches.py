@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
-import torch
 
 from pairton_hep.engine import event_size
 from pairton_hep.errors import PairtonError
 from pairton_hep.events import Array, Events
-from pairton_hep.model.joint import is_exact
+from pairton_hep.model.joint import largest_exact
 from pairton_hep.model.network import Network
 from pairton_hep.selection import Selection, select
 from pairton_hep.training.augment import WIDEST, redraw
@@ -55,9 +54,7 @@ class Batch:
 
 def group(events: Events, selection: Selection, network: Network) -> dict[int, Batch]:
     """All usable events, by multiplicity. The loss needs the exact sum, which caps the jets."""
-    topology, cpu = network.topology, torch.device("cpu")
-    sizes = range(len(topology.slots), network.config.max_jets + 1)
-    most = max((n for n in sizes if is_exact(network.tables(n, cpu))), default=sizes[0])
+    topology, most = network.topology, largest_exact(network.topology, network.config.max_jets)
     result = {}
     for found in select(events, selection, topology, most).groups:
         slots = np.full((len(topology.slots) + 1, len(found)), -1)

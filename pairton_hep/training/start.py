@@ -11,9 +11,11 @@ from pairton_hep.errors import PairtonError
 from pairton_hep.io.weights import load_model
 from pairton_hep.model.config import ModelConfig
 from pairton_hep.model.features import jet_features
+from pairton_hep.model.joint import largest_exact
 from pairton_hep.model.network import Network
 from pairton_hep.topology import Topology
 
+_SPARE_JETS = 4
 _PER_TOPOLOGY = (
     "own_",
     "pattern_head.out",
@@ -26,6 +28,9 @@ _PER_TOPOLOGY = (
 def fresh_network(config: ModelConfig, topology: Topology, seed: int) -> Network:
     if config.max_jets < len(topology.slots):
         raise PairtonError(f"max_jets must be at least {len(topology.slots)} for {topology.name}")
+    exact = largest_exact(topology, config.max_jets)
+    if exact >= len(topology.slots) + _SPARE_JETS:  # then the beam is not worth its cost
+        config = config.updated(max_jets=exact)
     torch.manual_seed(seed)
     return Network(config, topology)
 
