@@ -30,7 +30,7 @@ from pairton_hep.training.batches import group, training_batches
 from pairton_hep.training.muon import orthogonalise
 from pairton_hep.training.plan import Plan
 from pairton_hep.training.samples import Source, prepare
-from pairton_hep.training.start import fresh_network
+from pairton_hep.training.start import copy_of, fresh_network
 
 QUICK = ("--batch-size", 64, "--threads", 1, "--device", "cpu")
 
