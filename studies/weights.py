@@ -12,6 +12,7 @@ from pathlib import Path
 from samples import sample
 
 from pairton_hep.model.config import PRESETS
+from pairton_hep.model.network import Network
 from pairton_hep.topology import Topology
 from pairton_hep.training import loop
 from pairton_hep.training.plan import Plan, Progress
@@ -28,17 +29,26 @@ class Stage:
     batch_size: int = 512
 
 
-FULL = {"paper_train_1": 1, "paper_train_2": 1, "atlas_train": 1.5, "cms_train": 1.5}
+PAPER = {"paper_train_1": 1.0, "paper_train_2": 1.0}
+FAST = ["paper_fast_1", "paper_fast_2", "atlas_fast", "cms_fast"]
 
+PRETRAINING = Stage(
+    PAPER | {"atlas_train": 1.5, "cms_train": 1.5} | dict.fromkeys(FAST, 0.9), 15_650, 0.007
+)
 STAGES = {
-    "ttbar": [
-        Stage(
-            FULL | dict.fromkeys(["paper_fast_1", "paper_fast_2", "atlas_fast", "cms_fast"], 0.9),
-            20_000,
-            0.007,
-        ),
-    ],
+    "ttbar": Stage(
+        PAPER | {"atlas_train": 2, "cms_train": 2, "atlas_fast": 0.35, "cms_fast": 0.35},
+        2_466,
+        0.0015,
+    ),
+    "ttbar-ljets": Stage(
+        dict.fromkeys(["ljets_paper_fast", "ljets_cms_fast", "ljets_atlas_fast"], 1), 988, 0.004
+    ),
+    "tth": Stage(
+        dict.fromkeys(["tth_paper_fast", "tth_cms_fast"], 1), 2_415, 0.003, batch_size=256
+    ),
 }
+"""Each model goes on from the pre-training on ttbar."""
 
 
 def report(progress: Progress, score: Score | None) -> None:
@@ -49,22 +59,21 @@ def report(progress: Progress, score: Score | None) -> None:
         )
 
 
+def run(network: Network, stage: Stage, seed: int, output: Path) -> None:
+    if not output.exists():
+        sources = [
+            Source(sample(output.parent, name), share) for name, share in stage.shares.items()
+        ]
+        plan = Plan(
+            steps=stage.steps, rate=stage.rate, batch_size=stage.batch_size, vary=True, seed=seed
+        )
+        loop.train(network, sources, output, plan, report=report)
+
+
 def remake(model: str, folder: Path) -> None:
-    network = fresh_network(PRESETS["default"], Topology.load(model), seed=0)
-    for number, stage in enumerate(STAGES[model], 1):
-        last = number == len(STAGES[model])
-        output = folder / f"{model}{'' if last else f'-stage{number}'}.safetensors"
-        if not output.exists():
-            sources = [Source(sample(folder, name), share) for name, share in stage.shares.items()]
-            plan = Plan(
-                rate=stage.rate,
-                batch_size=stage.batch_size,
-                vary=True,
-                seed=number,
-                steps=stage.steps,
-            )
-            loop.train(network, sources, output, plan, report=report)
-        network = copy_of(output)
+    start = folder / "pretrained.safetensors"
+    run(fresh_network(PRESETS["default"], Topology.load("ttbar"), 0), PRETRAINING, 1, start)
+    run(copy_of(start, Topology.load(model)), STAGES[model], 2, folder / f"{model}.safetensors")
 
 
 if __name__ == "__main__":

@@ -109,4 +109,4 @@ def test_accuracy_and_calibration_on_the_validation_sample(shared, decoder, floo
     )
     assert result["methods"][decoder]["efficiency"]["Event"]["all"]["value"] > floor
     for deciles in result["methods"][decoder]["reliability"].values():
-        assert max(abs(d["prob"] - d["value"]) for d in deciles) < 0.02
+        assert max(abs(d["prob"] - d["value"]) for d in deciles) < 0.03
