@@ -71,6 +71,7 @@ def python_call(path: Path, **options: Any) -> float:
 def coffea(path: Path, executor: str) -> float:
     """A process pool's start counts; a Dask cluster's does not."""
     with ExitStack() as stack, redirect_stdout(sys.stderr):  # coffea's bars
+        stack.enter_context(mock.patch.dict(os.environ))  # Dask sets OMP_NUM_THREADS for good
         if executor == "dask":
             cluster = LocalCluster(
                 n_workers=available_cores(), threads_per_worker=1, dashboard_address=None

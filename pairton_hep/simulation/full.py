@@ -34,7 +34,7 @@ module PdgCodeFilter PairtonProducts {{
   set Invert true
   set RequireStatus true
   set Status 23
-  set PdgCode {{1 -1 2 -2 3 -3 4 -4 5 -5 11 -11 12 -12 13 -13 14 -14 21}}
+  set PdgCode {{1 -1 2 -2 3 -3 4 -4 5 -5 21}}
 }}
 module Merger PairtonTruth {{
   add InputArray PairtonResonances/particles
@@ -70,6 +70,8 @@ def _card(setup: Setup, seed: int, truth: bool) -> str:
     written = [branches[name] for name in _KEPT_BRANCHES if name in branches]
     if truth:
         codes = {sign * r.pdg_id for r in setup.topology.resonances.values() for sign in (1, -1)}
+        if setup.topology.leptons:  # one that never radiates is final, and loses status 23
+            codes |= {sign * code for code in (11, 12, 13, 14) for sign in (1, -1)}
         text += _TRUTH.format(resonances=" ".join(map(str, sorted(codes))))
         modules += ["PairtonResonances", "PairtonProducts", "PairtonTruth"]
         written.append("add Branch PairtonTruth/particles Particle GenParticle")
