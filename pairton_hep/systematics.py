@@ -11,9 +11,10 @@ from dataclasses import dataclass, replace
 
 import awkward as ak
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-from pairton_hep.events import Array, Events
+from pairton_hep.events import Events
 
 Variation = Callable[[ak.Array, ak.Array], ak.Array | float]
 
@@ -50,7 +51,7 @@ class JetResolution:
         return ak.unflatten(np.maximum(1 + self.width * ndtri(uniform), 0), ak.num(jets))
 
 
-def scaled(events: Events, factor: Array | float) -> Events:
+def scaled(events: Events, factor: ArrayLike) -> Events:
     """Scale the jets. The missing momentum takes up the change."""
     pt, mass = ((events.jets[name] * factor).astype(np.float32) for name in ("pt", "mass"))
     if "met_pt" in events.columns:

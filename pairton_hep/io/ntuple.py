@@ -42,7 +42,7 @@ class Ntuple:
             self._tree = self.file[self.tree_name]
             self._is_rntuple = not hasattr(self._tree, "common_entry_offsets")
             if self._is_rntuple:
-                self._branches = dict.fromkeys(_field_names(self._tree))
+                self._branches: dict[str, Any] = dict.fromkeys(_field_names(self._tree))
             else:
                 # Where a name is used twice the first one counts, as in ROOT.
                 self._branches = {b.name: b for b in reversed(self._tree.values(recursive=True))}
