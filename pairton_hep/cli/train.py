@@ -58,6 +58,12 @@ _LOW_RATE = 0.001
     help="adamw is the paper's.",
 )
 @click.option(
+    "--precision",
+    type=click.Choice(["float32", "bfloat16"]),
+    default="float32",
+    help="bfloat16 is faster where the processor has it, and far slower elsewhere.",
+)
+@click.option(
     "--vary", is_flag=True, help="Also train for other tag rates, energy scales and jet cuts."
 )
 @common.device_option

@@ -19,6 +19,7 @@ Operation = Literal[
     "single_transition",
     "exchange",
 ]
+Precision = Literal["float32", "float16", "bfloat16"]
 
 
 class ModelConfig(Settings):

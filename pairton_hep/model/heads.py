@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from pairton_hep.model.config import ModelConfig
 from pairton_hep.model.features import candidate_features
 from pairton_hep.model.graphs import HINT_FEATURES
-from pairton_hep.model.layers import Embedding, sum_rows, zeroed
+from pairton_hep.model.layers import Embedding, rectified, sum_rows, zeroed
 from pairton_hep.model.pairformer import outer_sum
 from pairton_hep.model.tables import Tables, links, parts
 from pairton_hep.topology import Topology
@@ -54,7 +54,7 @@ class CandidateHead(nn.Module):
         )
         index = tables.terms(self.kind, tuple(starts[role] for role in self.parts + self.links))
         hidden = self.embed(features, onto=sum_rows(torch.cat(list(rows.values())), index))
-        hidden = self.hidden(hidden.relu_()).relu_()
+        hidden = rectified(self.hidden(rectified(hidden)))
         return self.score(hidden).squeeze(-1), hidden
 
 
@@ -99,5 +99,5 @@ class EdgeHead(nn.Module):
             hidden = hidden + self.from_pair(pair)
         if hints is not None:
             hidden = self.from_hints(hints.flatten(0, 1) / 4, onto=hidden)
-        logits = self.out(self.hidden(hidden.relu()).relu()).permute(2, 0, 1)
+        logits = self.out(rectified(self.hidden(rectified(hidden)))).permute(2, 0, 1).float()
         return logits if hints is None else logits + hints[0]

@@ -15,6 +15,16 @@ class Embedding(nn.Linear):
         return torch.addmm(start, flat, self.weight.T).unflatten(0, features.shape[1:])
 
 
+def added(fresh: Tensor, term: Tensor) -> Tensor:
+    """A sum that reuses a layer's output, unless autograd would have to copy it for that."""
+    return fresh + term if torch.is_grad_enabled() else fresh.add_(term)
+
+
+def rectified(fresh: Tensor) -> Tensor:
+    """Likewise, a ReLU."""
+    return fresh.relu() if torch.is_grad_enabled() else fresh.relu_()
+
+
 def sum_rows(table: Tensor, index: Tensor) -> Tensor:
     """``table[index].sum(1)`` for a table [rows, ...], without the large intermediate."""
     if torch.compiler.is_exporting():  # ONNX has no such operation, and would loop over the rows
@@ -49,4 +59,5 @@ def zeroed(layer: nn.Linear) -> nn.Linear:
 
 
 def soft_clamp(values: Tensor, bound: float) -> Tensor:
-    return bound * torch.tanh(values / bound)
+    """In float32, whatever the precision of the layers."""
+    return bound * torch.tanh(values.float() / bound)

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention, silu
 
 from pairton_hep.model.config import ModelConfig, Operation
-from pairton_hep.model.layers import zeroed
+from pairton_hep.model.layers import added, rectified, zeroed
 from pairton_hep.model.tables import Tables
 
 State = tuple[Tensor, Tensor]
@@ -141,11 +141,11 @@ class Exchange(nn.Module):
         self.single_out = zeroed(nn.Linear(config.single, config.single, bias=False))
 
     def forward(self, single: Tensor, pair: Tensor, tables: Tables) -> State:
-        message = self.pair_in(pair).add_(outer_sum(self.to_pair(single), tables)).relu_()
+        message = rectified(outer_sum(self.to_pair(single), tables).add_(self.pair_in(pair)))
         heard = (tables.neighbours @ message.flatten(1)).unflatten(1, message.shape[1:])
         hidden = self.single_in(torch.cat([single, heard / (tables.tokens - 1 or 1)], -1))
-        hidden = hidden.add_(self.from_event(single.mean(0))).relu_()
-        return self.single_out(hidden).add_(single), self.pair_out(message).add_(pair)
+        hidden = rectified(added(hidden, self.from_event(single.mean(0))))
+        return added(self.single_out(hidden), single), added(self.pair_out(message), pair)
 
 
 def outer_sum(single: Tensor, tables: Tables) -> Tensor:

@@ -23,7 +23,16 @@ from pairton_hep.model.features import (
     log_gev,
     mass_features,
 )
-from pairton_hep.model.layers import Embedding, per_event, soft_clamp, take, take_rows, zeroed
+from pairton_hep.model.layers import (
+    Embedding,
+    added,
+    per_event,
+    rectified,
+    soft_clamp,
+    take,
+    take_rows,
+    zeroed,
+)
 from pairton_hep.model.tables import Tables, parts
 from pairton_hep.topology import Topology
 
@@ -103,7 +112,7 @@ class _RootView(nn.Module):
             ]
         )
         onto = self.from_hidden(take_rows(first.hidden[self.kind], nodes[0][1]))
-        view = self.embed(features, onto=onto).relu_()
+        view = rectified(self.embed(features, onto=onto))
         hidden = self.hidden(view)
 
         if len(spare):
@@ -122,9 +131,9 @@ class _RootView(nn.Module):
                     take(jet_features, flat).expand(-1, -1, len(chosen), -1, -1),
                 ]
             )
-            messages = self.spare_embed(features).add_(self.to_spare(view)).relu_()
-            hidden = hidden.add_(self.from_spare(self.spare_hidden(messages).relu_().sum(0)))
-        return hidden.relu_().sum(0)
+            messages = rectified(added(self.spare_embed(features), self.to_spare(view)))
+            hidden = added(hidden, self.from_spare(rectified(self.spare_hidden(messages)).sum(0)))
+        return rectified(hidden).sum(0)
 
 
 class SecondLook(nn.Module):
@@ -153,5 +162,5 @@ class SecondLook(nn.Module):
         views = [
             v(first, chosen[k], momenta[k], system, spare, tables) for k, v in self.views.items()
         ]
-        hidden = self.hidden(sum(views[1:], views[0])).add_(self.from_event(first.single.mean(0)))
-        return soft_clamp(self.out(hidden.relu_()).squeeze(-1), LARGEST_CORRECTION)
+        hidden = added(self.hidden(sum(views[1:], views[0])), self.from_event(first.single.mean(0)))
+        return soft_clamp(self.out(rectified(hidden)).squeeze(-1), LARGEST_CORRECTION)

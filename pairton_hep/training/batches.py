@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
+import torch
 
 from pairton_hep.engine import event_size
 from pairton_hep.errors import PairtonError
@@ -46,6 +47,9 @@ class Batch:
                 for pair in zip(vars(self).values(), vars(other).values(), strict=True)
             )
         )
+
+    def tensor(self, device: torch.device) -> torch.Tensor:
+        return torch.from_numpy(np.ascontiguousarray(self.inputs)).to(device)
 
     @property
     def complete(self) -> Array:

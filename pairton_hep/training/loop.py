@@ -101,7 +101,7 @@ def train(
             if fraction == 1:
                 break
             batch, read = next(batches)
-            (training_loss(network, batch, where, rng) / plan.batch_size).backward()
+            (training_loss(network, batch, where, plan.precision, rng) / plan.batch_size).backward()
             clock, before = time.monotonic(), clock
             run.step(len(batch), read / epoch, clock - before)
 

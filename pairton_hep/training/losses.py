@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from pairton_hep.model import graphs
+from pairton_hep.model.config import Precision
 from pairton_hep.model.joint import Posterior
 from pairton_hep.model.network import Encoding, Network, Votes
 from pairton_hep.model.tables import Tables
@@ -97,10 +98,14 @@ def edge_loss(
 
 
 def training_loss(
-    network: Network, batch: Batch, device: torch.device, rng: np.random.Generator
+    network: Network,
+    batch: Batch,
+    device: torch.device,
+    precision: Precision,
+    rng: np.random.Generator,
 ) -> Tensor:
     """Summed over the batch."""
-    encoding = network.encode(torch.from_numpy(np.ascontiguousarray(batch.inputs)).to(device))
+    encoding = network.encode(batch.tensor(device), precision)
     posterior, truth = network.posterior(encoding), Truth.of(batch, encoding.tables)
     terms = posterior.pattern_terms
     boosted = torch.cat([terms[:1] + torch.from_numpy(batch.boost).to(device), terms[1:]])

@@ -26,6 +26,8 @@ class Plan(Settings):
     batch_size: int = Field(default=256, gt=0)
     rate: float = Field(default=0.01, gt=0, allow_inf_nan=False)
     optimizer: Literal["muon", "adamw"] = "muon"
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """Of the layers. float16 would need its gradients scaled."""
     vary: bool = False
     """Train for other tag rates, energy scales and jet cuts too."""
     seed: int = Field(default=0, ge=0)

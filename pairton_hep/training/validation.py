@@ -27,9 +27,7 @@ def validate(network: Network, groups: dict[int, Batch], device: torch.device) -
     for jets, events in groups.items():
         size = batch_size(network, jets, 512)
         for batch in (events[start : start + size] for start in range(0, len(events), size)):
-            encoding = network.encode(
-                torch.from_numpy(np.ascontiguousarray(batch.inputs)).to(device)
-            )
+            encoding = network.encode(batch.tensor(device))
             posterior, truth = network.posterior(encoding), Truth.of(batch, encoding.tables)
             loss += joint_losses(posterior, truth)[1].sum().item()
             true = torch.stack([truth.candidates[i] for i in network.topology.roots])
