@@ -5,7 +5,7 @@ import awkward as ak
 import numpy as np
 import pytest
 import uproot
-from helpers import SAMPLE, TTBAR, annotate, fails, hep, succeeds
+from helpers import DATA, SAMPLE, TTBAR, annotate, fails, hep, succeeds
 
 from pairton_hep import read_candidates
 from pairton_hep.events import Events
@@ -25,6 +25,10 @@ def read(path, topology=TTBAR):
         )
 
 
+def simulate(delphes, *options):
+    return hep("simulate", "-o", "x.root", "--delphes", delphes.prefix, *options)
+
+
 def median(events, name, topology=TTBAR):
     return np.median(fit.observables(events, topology)[name][0])
 
@@ -34,7 +38,7 @@ def test_without_delphes_it_says_how_to_get_it(tmp_path):
 
 
 def test_full_simulation(delphes):
-    succeeds(hep("simulate", "-o", "x.root", "-n", 300, "--seed", 1, "--delphes", delphes.prefix))
+    succeeds(simulate(delphes, "-n", 300, "--seed", 1))
     names = {
         "njet",
         *(f"jet_{n}" for n in ("pt", "eta", "phi", "m", "bTag", "flavor", "truthmatch")),
@@ -46,35 +50,25 @@ def test_full_simulation(delphes):
     assert median(events, "Top mass") == pytest.approx(161, abs=10)
 
 
-def test_the_slim_record_gives_the_labels_of_the_whole(delphes, tmp_path, monkeypatch):
+@pytest.mark.parametrize("model", ["ttbar", "ttbar-ljets"])
+def test_the_slim_record_gives_the_labels_of_the_whole(delphes, tmp_path, monkeypatch, model):
     """Also trains straight from a Delphes file with all its particles."""
-    setup = Setup.of(delphes, TTBAR, str(delphes.prefix / "cards/delphes_card_CMS.tcl"))
+    topology = Topology.load(model)
+    setup = Setup.of(delphes, topology, str(delphes.prefix / "cards/delphes_card_CMS.tcl"))
     paths = []
     for name in ("slim", "whole"):
         (tmp_path / name).mkdir()
         paths.append(full.run_delphes(setup, 100, 12_345, tmp_path / name, truth=name == "slim"))
-        monkeypatch.setattr(full, "_KEPT_BRANCHES", ("Jet", "Particle"))
-    slim, whole = full.read_labelled(paths[0], TTBAR), read(paths[1])
-    assert np.count_nonzero(whole.jets["label"]) > 300
+        monkeypatch.setattr(full, "_KEPT_BRANCHES", (*full._KEPT_BRANCHES, "Particle"))
+    slim, whole = full.read_labelled(paths[0], topology), read(paths[1], topology)
+    assert np.count_nonzero(whole.jets["label"]) > 50 * len(topology.slots)
     assert slim.jagged("label").tolist() == whole.jagged("label").tolist()
-    succeeds(hep("train", paths[1], "--steps", 2, "--validation", SAMPLE))
+    options = ("--topology", model, "--steps", 2, "--validation", DATA / f"{model}.root")
+    succeeds(hep("train", paths[1], *options))
 
 
 def test_delphes_own_format(delphes):
-    succeeds(
-        hep(
-            "simulate",
-            "-o",
-            "x.root",
-            "-n",
-            30,
-            "--delphes-format",
-            "--topology",
-            "ttbar-ljets",
-            "--delphes",
-            delphes.prefix,
-        )
-    )
+    succeeds(simulate(delphes, "-n", 30, "--delphes-format", "--topology", "ttbar-ljets"))
     succeeds(annotate("x.root", "--model", "ttbar-ljets"))
     assert len(read_candidates("x.root")) == 30
     assert ak.sum(ak.num(uproot.open("x.root")["Delphes/Muon.PT"].array())) > 0
@@ -82,22 +76,7 @@ def test_delphes_own_format(delphes):
 
 @pytest.mark.parametrize("name", ["ttbar", "ttbar-ljets"])
 def test_the_fast_mode_looks_like_the_full(delphes, name):
-    succeeds(
-        hep(
-            "simulate",
-            "-o",
-            "x.root",
-            "-n",
-            2500,
-            "--fast",
-            "--seed",
-            1,
-            "--topology",
-            name,
-            "--delphes",
-            delphes.prefix,
-        )
-    )
+    succeeds(simulate(delphes, "-n", 2500, "--fast", "--seed", 1, "--topology", name))
     topology = Topology.load(name)
     events = read("x.root", topology)
     assert median(events, "W mass", topology) == pytest.approx(77.5, abs=2.5)
@@ -128,21 +107,7 @@ def test_the_fit_recovers_a_known_response(delphes):
 
 @pytest.mark.parametrize("mode", [(), ("--fast",)])
 def test_a_setting_that_pythia_refuses(delphes, mode):
-    fails(
-        hep(
-            "simulate",
-            "-o",
-            "x.root",
-            "-n",
-            5,
-            "--pythia",
-            "Top:typo = on",
-            "--delphes",
-            delphes.prefix,
-            *mode,
-        ),
-        "Top:typo",
-    )
+    fails(simulate(delphes, "-n", 5, "--pythia", "Top:typo = on", *mode), "Top:typo")
     assert not list(Path().iterdir())
 
 

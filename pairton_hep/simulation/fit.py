@@ -25,7 +25,14 @@ _MOST_EXTRA_JETS = 3
 # Parameters stay within so many units of their start. Left free, they trade real radiation for
 # made-up soft jets, which fits these distributions and teaches a network the wrong thing.
 _RANGE = 2.0
-_UNITS = {"scale": 0.08, "scale_radiated": 0.02, "soft_pt": 1.2, "underlying": 1.5}
+_UNITS = {
+    "scale": 0.08,
+    "scale_radiated": 0.03,
+    "scale_wide": 0.2,
+    "mass_b": 0.15,
+    "soft_pt": 1.0,
+    "underlying": 1.5,
+}
 
 
 def observables(events: Events, topology: Topology) -> Observables:
@@ -57,6 +64,8 @@ def observables(events: Events, topology: Topology) -> Observables:
                     "first": members.pt[:, 0],
                     "pT": total.pt,
                     "eta": np.abs(members.eta).max(axis=1),
+                    "lightest": (members.mass / members.pt).min(axis=1),
+                    "heaviest": (members.mass / members.pt).max(axis=1),
                     "opening": members[:, -1].deltaR(members[:, -2]),
                 },
             )
@@ -86,11 +95,13 @@ def fit_response(partons: Events, full: Events, topology: Topology) -> Response:
         for name, (_, slices) in reference.items()
         for by, v in slices.items()
     }
-    targets = []
+    targets: list[tuple[Array, Array, Array]] = []
     for values in _cells(reference, edges):
         cuts = np.quantile(values, _QUANTILES)
         # No cell counts for more than 5,000 values: the model is not exact at that level.
-        error = np.sqrt(_QUANTILES * (1 - _QUANTILES) * (1 / len(values) + 1 / 5_000))
+        # The first, the number of jets, stands alone against all the others.
+        most = 5_000 if targets else 100_000
+        error = np.sqrt(_QUANTILES * (1 - _QUANTILES) * (1 / len(values) + 1 / most))
         targets.append((cuts, _shares(values, cuts), error))
     start = Smearing().model_dump()
     origin = np.array(list(start.values()))

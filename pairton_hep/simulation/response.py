@@ -31,6 +31,11 @@ class Smearing(Settings):
     """Per unit of eta squared, in the central region."""
     scale_radiated: float = 0.0
     """Added for jets that are not from a decay; most are gluons, which spread wider."""
+    scale_radiated_slope: float = 0.0
+    scale_wide: float = 0.0
+    """Per unit of the parton jet's mass / pT."""
+    scale_heavy: float = 0.0
+    """Per standard deviation of the draw that sets the mass."""
     scale_b: float = 0.0
     neutrino_b: float = 0.5
     """The largest share of a b-jet that a neutrino takes."""
@@ -41,14 +46,17 @@ class Smearing(Settings):
     underlying: float = 1.5
     """Mean GeV that soft activity adds."""
     angle: float = 0.03
-    mass_kept: float = 1.0
-    mass_added: float = 6.0
-    """GeV at 60 GeV, added in quadrature."""
-    mass_slope: float = 0.6
-    mass_spread: float = 0.3
+    angle_slope: float = -0.7
+    mass_kept: float = 0.8
+    """This and the next ones make mass / pT."""
+    mass_kept_slope: float = 0.0
+    mass_added: float = 0.1
+    """In quadrature."""
+    mass_slope: float = -0.3
     mass_b: float = 0.0
-    mass_lost: float = 0.3
-    """The largest share of its mass that a 60 GeV jet loses to the towers' thresholds."""
+    mass_radiated: float = 0.15
+    mass_spread: float = 0.025
+    mass_spread_slope: float = -0.3
     soft_pt: float = 6.0
     """Slope in GeV of the spectrum of jets from other parton interactions."""
 
@@ -84,23 +92,25 @@ def smear(partons: Events, p: Smearing, rng: np.random.Generator) -> Events:
     normal = rng.standard_normal((4, len(pt)), np.float32)
     heavy = flavor_class(events)
     log_pt, eta2 = np.clip(np.log(pt / 60), -2, 2), np.minimum(eta**2, 2.5**2)
+    radiated, wide = events.jets["label"] == 0, np.maximum(mass, 0) / pt
 
     scale = p.scale + p.scale_slope * log_pt + p.scale_curve * log_pt**2 + p.scale_eta * eta2
-    scale = scale + p.scale_radiated * (events.jets["label"] == 0) + p.scale_b * (heavy == 2)
+    scale += (p.scale_radiated + p.scale_radiated_slope * log_pt) * radiated
+    scale += p.scale_b * (heavy == 2) + p.scale_wide * (wide - 0.08) + p.scale_heavy * normal[1]
     scale *= 1 - np.array([0, p.neutrino_c, p.neutrino_b])[heavy] * rng.random(len(pt)) ** 5
     width = np.sqrt(p.stochastic**2 / pt + p.constant**2) * (1 + p.resolution_eta * eta2)
     ratio = scale * np.exp(width * normal[0])
     soft = abs(p.underlying) * rng.standard_exponential(len(pt), np.float32)
-    added = p.mass_added * (1 + p.mass_b * (heavy == 2))
-    added = added * np.exp(p.mass_slope * log_pt + p.mass_spread * normal[1])
-    mass2 = ((p.mass_kept * mass) ** 2 + added**2) * ratio**2
-    lost = p.mass_lost * np.exp(-0.5 * log_pt) * rng.random(len(pt)) ** 3
-    angle = p.angle * np.exp(-0.7 * log_pt)
+    added = p.mass_slope * log_pt + p.mass_b * (heavy == 2) + p.mass_radiated * radiated
+    kept = (p.mass_kept + p.mass_kept_slope * log_pt) * wide
+    wide = np.hypot(kept, p.mass_added * np.exp(added))
+    wide += p.mass_spread * np.exp(p.mass_spread_slope * log_pt) * normal[1]
+    angle = p.angle * np.exp(p.angle_slope * log_pt)
     jets = {
         "pt": pt * ratio + soft,
         "eta": eta + angle * normal[2],
         "phi": (phi + angle * normal[3] + np.pi) % (2 * np.pi) - np.pi,
-        "mass": np.sqrt(mass2 + 0.08 * soft * pt) * np.maximum(1 - lost, 0),
+        "mass": (pt * ratio + soft) * np.maximum(wide, 0),
     }
     if "lepton_pt" in events.columns:
         events = _with_smeared_leptons(events, (jets["pt"] - pt) * np.exp(1j * phi), rng)
