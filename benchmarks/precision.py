@@ -1,38 +1,38 @@
-"""How many assignments survive lower precision: python benchmarks/precision.py FILE
+"""What lower precision gains and changes: python benchmarks/precision.py FILE [DEVICE]
 
-A number format may become the default only if 99.9% do. Only the layers' weights and outputs are
-rounded, which is the least that mixed precision does, so no GPU is needed to rule a format out.
+A number format may become a device's default only if it leaves 99.9% of assignments unchanged.
 """
 
 import sys
-from copy import deepcopy
+import time
+from typing import get_args
 
 import numpy as np
-import torch
 
 from pairton_hep import Pairton
 from pairton_hep.io.ntuple import Ntuple
-
-pairton = Pairton.load(device="cpu")
-with Ntuple(sys.argv[1], None, pairton.columns, pairton.topology) as ntuple:
-    events = next(ntuple.chunks(50_000))
+from pairton_hep.model.config import Precision
 
 
-def assignments(network: torch.nn.Module) -> np.ndarray:
-    (candidates,) = pairton.stream([events], network)
-    return np.hstack(
-        [v for fields in candidates.collections.values() for k, v in fields.items() if "Idx" in k]
-    )
+def main(path: str, device: str = "auto") -> None:
+    default = Pairton.load()
+    with Ntuple(path, None, default.columns, default.topology) as ntuple:
+        events = next(ntuple.chunks(100_000))
+    results = {}
+    for precision in get_args(Precision):
+        pairton = Pairton.load(device=device, precision=precision)
+        pairton.reconstruct(events.keep(np.arange(len(events)) < 2_000))
+        start = time.perf_counter()
+        collections = pairton.reconstruct(events).collections.values()
+        seconds = time.perf_counter() - start
+        jets = np.hstack([v for fields in collections for k, v in fields.items() if "Idx" in k])
+        results[precision] = jets, seconds
+        exact, usual = results["float32"]
+        print(
+            f"{precision}: {usual / seconds:.2f} times as fast as float32, with "
+            f"{np.all(jets == exact, axis=1).mean():.2%} of {len(exact):,} assignments unchanged"
+        )
 
 
-exact = assignments(pairton.model.network)
-for dtype in (torch.bfloat16, torch.float16):
-    network = deepcopy(pairton.model.network)
-    for layer in network.modules():
-        if isinstance(layer, torch.nn.Linear):
-            layer.weight.copy_(layer.weight.to(dtype))
-            layer.register_forward_hook(lambda _, __, output, dtype=dtype: output.to(dtype).float())
-    print(
-        f"{dtype}: {np.all(assignments(network) == exact, axis=1).mean():.2%} of {len(exact):,} "
-        f"are unchanged"
-    )
+if __name__ == "__main__":
+    main(*sys.argv[1:])

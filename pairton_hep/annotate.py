@@ -83,7 +83,7 @@ def _info(pairton: Pairton, ntuple: Ntuple) -> dict[str, Any]:
         "version": pairton_hep.__version__,
         "model": {"name": pairton.model.name, "sha256": pairton.model.checksum},
         "topology": pairton.topology.model_dump(),
-        "options": {"decoder": pairton.decoder}
+        "options": {"decoder": pairton.decoder, "precision": pairton.precision}
         | pairton.selection.model_dump()
         | columns.model_dump(),
         "source": {

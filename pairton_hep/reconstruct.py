@@ -19,6 +19,7 @@ from pairton_hep.events import Events
 from pairton_hep.io.weights import Model, load_model, shipped_models
 from pairton_hep.layout import OWN_TAG, Columns, Layout
 from pairton_hep.leptons import QUALITY_CUTS
+from pairton_hep.model.config import Precision
 from pairton_hep.model.network import Decoder
 from pairton_hep.parallel import available_cores, ordered_map
 from pairton_hep.selection import Selection, select
@@ -39,6 +40,7 @@ class Pairton:
     source: str | Path
     decoder: Decoder
     device: str
+    precision: Precision
     threads: int | None
     selection: Selection
     columns: Columns
@@ -50,6 +52,7 @@ class Pairton:
         *,
         decoder: Decoder = "joint",
         device: str = "auto",
+        precision: Precision = "float32",
         threads: int | None = None,
         pt_min: float | None = None,
         eta_max: float | None = None,
@@ -66,8 +69,12 @@ class Pairton:
         The options are those of ``pairton-annotate``. The jet cuts, in GeV, default to those that
         the model was trained for, and `threads` to the cores that this process was given.
         """
-        if decoder not in get_args(Decoder):
-            raise PairtonError(f"no decoder {decoder}; use one of {listing(get_args(Decoder))}")
+        for name, value, kind in (
+            ("decoder", decoder, Decoder),
+            ("precision", precision, Precision),
+        ):
+            if value not in get_args(kind):
+                raise PairtonError(f"no {name} {value}; use one of {listing(get_args(kind))}")
         if threads is not None and threads < 1:
             raise PairtonError("threads must be at least 1")
         if not isinstance(btag, str | None):
@@ -80,6 +87,7 @@ class Pairton:
             source,
             decoder,
             device,
+            precision,
             threads,
             selection,
             Columns.parse({"unit": unit} | names | tags),
@@ -179,7 +187,7 @@ class Pairton:
         """
         device = engine.choose_device(self.device)
         network = load_model(self.source, device).network
-        assign = assign or partial(network, decoder=self.decoder)
+        assign = assign or partial(network, decoder=self.decoder, precision=self.precision)
 
         def one(events: Events) -> Candidates:
             selected = select(events, self.selection, network.topology, network.config.max_jets)

@@ -94,7 +94,8 @@ def test_nothing_is_left_on_the_cpu_or_waits_for_the_device(config, name):
         for decoder in ("joint", "iterative"):
             jets, probabilities = network(torch.empty(inputs.shape, device=device), decoder)
             assert (jets.device, probabilities.device) == (device, device)
-        assert training_loss(network, batch, device, np.random.default_rng(3)).device == device
+        loss = training_loss(network, batch, device, "float32", np.random.default_rng(3))
+        assert loss.device == device
         with pytest.raises(RuntimeError, match=r"[Dd]evice"):
             torch.empty(3, device=device) + torch.empty(3)
 

@@ -89,6 +89,18 @@ def test_threads_do_not_matter_and_torchs_setting_is_left_alone(jets, reco):
     assert torch.get_num_threads() == before
 
 
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+@pytest.mark.parametrize("decoder", ["joint", "iterative"])
+def test_a_lower_precision_moves_results_only_a_little(jets, decoder, precision):
+    exact, rough = (
+        Pairton.load(decoder=decoder, precision=p)(jets[:200]) for p in ("float32", precision)
+    )
+    same = np.array([a == b for a, b in zip(indices(exact), indices(rough), strict=True)])
+    assert same.mean() > 0.95
+    assert 0 < ak.max(abs(exact.prob - rough.prob)[same]) < 0.05
+    assert exact.type == rough.type
+
+
 def test_no_events_and_no_jets(pairton, jets, reco):
     assert pairton(jets[:0]).type.content == reco.type.content
     assert pairton(jets[:3, :0]).tolist() == [{"top": [], "w": [], "prob": 0, "status": 1}] * 3
@@ -192,6 +204,7 @@ def test_it_pickles_without_its_weights(pairton, jets, reco):
     [
         ({"model": "ttz"}, "no model ttz.*ttbar"),
         ({"decoder": "best"}, "joint, iterative"),
+        ({"precision": "half"}, "float32, float16"),
         ({"pt_min": float("nan")}, "pt_min"),
         ({"eta_max": -1}, "eta_max"),
         ({"btag_min": 0.5, "btag_bit": 1}, "not both"),

@@ -15,6 +15,8 @@ from helpers import (
     branches,
     fails,
     hep,
+    random_inputs,
+    random_network,
     read_jets,
     succeeds,
     write,
@@ -26,7 +28,8 @@ from pairton_hep.layout import Columns
 from pairton_hep.selection import Selection
 from pairton_hep.topology import Topology
 from pairton_hep.training import loop
-from pairton_hep.training.batches import group, training_batches
+from pairton_hep.training.batches import Batch, group, training_batches
+from pairton_hep.training.losses import training_loss
 from pairton_hep.training.muon import orthogonalise
 from pairton_hep.training.plan import Plan
 from pairton_hep.training.samples import Source, prepare
@@ -39,6 +42,20 @@ def efficiency(*options):
     succeeds(hep("evaluate", SAMPLE, "--json", "out.json", "--overwrite", *options))
     methods = json.loads(Path("out.json").read_text())["methods"]
     return next(iter(methods.values()))["efficiency"]["Event"]["all"]["value"]
+
+
+def test_training_in_bfloat16_has_nearly_the_same_gradients():
+    network = random_network().requires_grad_(True)
+    batch = Batch(random_inputs(7).numpy(), np.tile(np.arange(6), (3, 1)).T, np.zeros(3, "f4"))
+    gradients = []
+    for precision in ("float32", "bfloat16"):
+        network.zero_grad()
+        rng = np.random.default_rng(3)
+        training_loss(network, batch, torch.device("cpu"), precision, rng).backward()
+        found = [p.grad.flatten() for p in network.parameters() if p.grad is not None]
+        gradients.append(torch.cat(found))
+    assert not torch.equal(*gradients)
+    assert torch.cosine_similarity(*gradients, dim=0) > 0.98
 
 
 def test_training_from_scratch_learns():

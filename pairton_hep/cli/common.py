@@ -66,7 +66,18 @@ model_option = click.option(
     metavar="NAME|PATH",
     help="ttbar, ttbar-ljets, tth or a weight file.",
 )
-model_options = options(model_option, decoder_option, device_option, threads_option)
+model_options = options(
+    model_option,
+    decoder_option,
+    device_option,
+    click.option(
+        "--precision",
+        type=click.Choice(["float32", "float16", "bfloat16"]),
+        default="float32",
+        help="Of the layers. The shorter ones need hardware that has them, and move a few results.",
+    ),
+    threads_option,
+)
 cut_options = options(
     click.option("--pt-min", type=float, help="Jet cut, in GeV.  [default: the model's, 25]"),
     click.option("--eta-max", type=float, help="Jet cut.  [default: the model's, 2.5]"),
