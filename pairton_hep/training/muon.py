@@ -39,11 +39,11 @@ class Optimizer:
         self._momenta = [torch.stack(group).detach() * 0 for group in self._matrices.values()]
         for parameter in network.parameters():  # a step with no gradient makes AdamW's state exist
             parameter.grad = torch.zeros_like(parameter)
-        self.step(0.0)
+        self.step(0.0, 0.0)
 
     @torch.no_grad()
-    def step(self, rate: float) -> None:
-        self._adamw.param_groups[0]["lr"] = rate
+    def step(self, adamw_rate: float, muon_rate: float) -> None:
+        self._adamw.param_groups[0]["lr"] = adamw_rate
         self._adamw.step()
         for (shape, group), momentum in zip(self._matrices.items(), self._momenta, strict=True):
             gradient = torch.stack([p.grad for p in group if p.grad is not None])
@@ -51,8 +51,8 @@ class Optimizer:
             update = orthogonalise(update.mT).mT if shape[0] > shape[1] else orthogonalise(update)
             for parameter, change in zip(group, update, strict=True):
                 # This scale gives updates the size of AdamW's, so that one rate serves both.
-                parameter.mul_(1 - rate * _WEIGHT_DECAY).sub_(
-                    change, alpha=rate * 0.2 * max(shape) ** 0.5
+                parameter.mul_(1 - muon_rate * _WEIGHT_DECAY).sub_(
+                    change, alpha=muon_rate * 0.2 * max(shape) ** 0.5
                 )
 
     def state(self) -> dict[str, Tensor]:

@@ -18,6 +18,14 @@ from pairton_hep.training.plan import Plan, Progress
 from pairton_hep.training.validation import Score
 
 _WARM_UP, _COOL_DOWN = 0.02, 0.7  # shares of the run
+# Muon's steps keep the probabilities a few percent too high, however small its rate. So it stops
+# this much earlier, and AdamW settles the biases.
+_SETTLE = 0.1
+
+
+def _rate(fraction: float, end: float) -> float:
+    """Relative to the highest, for a schedule that reaches zero at `end`."""
+    return max(0.0, min(fraction / _WARM_UP, 1, (end - fraction) / _COOL_DOWN + 0.005))
 
 
 class RunState:
@@ -82,7 +90,5 @@ class RunState:
         progress.seconds += seconds
         fraction = progress.fraction(plan)
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0, foreach=True)
-        self.optimizer.step(
-            plan.rate * min(fraction / _WARM_UP, 1, (1 - fraction) / _COOL_DOWN + 0.005)
-        )
+        self.optimizer.step(*(plan.rate * _rate(fraction, end) for end in (1, 1 - _SETTLE)))
         self.network.zero_grad(set_to_none=False)
