@@ -1,14 +1,17 @@
-"""Compare architectures and settings at one budget: python studies/ablations.py FOLDER
+"""Compare architectures and settings: python studies/ablations.py FOLDER [STUDY...]
 
-Every run has the same batches and is measured on the same test events. Finished runs are kept.
+The runs of a study share a budget and are measured on the same test events. Finished runs are
+kept. Budgets in minutes need an idle core, with native bfloat16.
 """
 
 from __future__ import annotations
 
 import argparse
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
 from samples import sample
 
 from pairton_hep import Pairton
@@ -22,67 +25,78 @@ from pairton_hep.training.start import fresh_network
 
 DEFAULT, PAPER = PRESETS["default"], PRESETS["paper"]
 SMALL = PAPER.updated(single=32, pair=16, blocks=2, dropout=0.0)
+ONE_SHOT = SMALL.updated(schedule="one_shot")
 
-# Name: the network, changes to the plan, and the decoder that is measured.
-STUDIES: dict[str, dict[str, tuple[ModelConfig, dict[str, Any], Any]]] = {
-    "paper": {
-        "transformer": (
-            SMALL.updated(operations=["attention", "single_transition"], schedule="one_shot"),
-            {},
-            "iterative",
-        ),
-        "attention bias": (
-            SMALL.updated(
-                operations=["biased_attention", "single_transition"], schedule="one_shot"
+
+@dataclass(frozen=True)
+class Run:
+    config: ModelConfig = DEFAULT
+    plan: dict[str, Any] = field(default_factory=dict)
+    samples: tuple[str, ...] = ("paper_train_1", "paper_train_2")
+
+
+STUDIES = {
+    "paper": (
+        Plan(steps=1_500, batch_size=128, precision="bfloat16"),
+        "iterative",
+        {
+            "Transformer, one shot": Run(
+                ONE_SHOT.updated(operations=["attention", "single_transition"])
             ),
-            {},
-            "iterative",
-        ),
-        "pairformer, one shot": (SMALL.updated(schedule="one_shot"), {}, "iterative"),
-        "pairformer, three steps": (SMALL, {}, "iterative"),
-        "pairformer, four steps": (SMALL.updated(schedule="stepwise"), {}, "iterative"),
-    },
-    "preset": {"paper preset": (PAPER, {"rate": 0.002}, "iterative")},
-    "default": {
-        **{f"default, seed {seed}": (DEFAULT, {"seed": seed}, "joint") for seed in range(3)},
-        "no second look": (DEFAULT.updated(shortlist=0), {}, "joint"),
-        "shortlist of 16": (DEFAULT.updated(shortlist=16), {}, "joint"),
-        "no trunk": (DEFAULT.updated(blocks=0), {}, "joint"),
-        "with triangle multiplication": (
-            DEFAULT.updated(operations=["exchange", "triangle_outgoing"]),
-            {},
-            "joint",
-        ),
-        "AdamW": (DEFAULT, {"optimizer": "adamw", "rate": 0.005}, "joint"),
-    },
+            "Attention bias, one shot": Run(
+                ONE_SHOT.updated(operations=["biased_attention", "single_transition"])
+            ),
+            "Pairformer, one shot": Run(ONE_SHOT),
+            "Pairformer, three steps": Run(SMALL),
+            "Pairformer, four steps": Run(SMALL.updated(schedule="stepwise")),
+            "The `paper` preset": Run(PAPER, {"steps": 500, "rate": 0.003}),
+        },
+    ),
+    "default": (
+        Plan(minutes=1, batch_size=512, rate=0.005, precision="bfloat16"),
+        "joint",
+        {
+            **{f"Default, seed {seed}": Run(plan={"seed": seed}) for seed in range(3)},
+            "No second look": Run(DEFAULT.updated(shortlist=0)),
+            "Shortlist of 16": Run(DEFAULT.updated(shortlist=16)),
+            "No trunk": Run(DEFAULT.updated(blocks=0)),
+            "Triangle multiplication": Run(
+                DEFAULT.updated(operations=["exchange", "triangle_outgoing"])
+            ),
+            "Triangle attention": Run(
+                DEFAULT.updated(operations=["exchange", "triangle_starting"])
+            ),
+            "Twice as wide": Run(
+                DEFAULT.updated(single=128, pair=64, candidate=48, second_look=192)
+            ),
+            "AdamW": Run(plan={"optimizer": "adamw"}),
+            "Fast mode alone": Run(samples=("paper_fast_1",)),
+        },
+    ),
 }
 
 
-def main(folder: Path, studies: list[str], steps: int, batch_size: int) -> None:
-    print(f"{steps} steps of {batch_size} events\n")
-    print(
-        "| Run | Decoder | Parameters | Seconds | 6 jets | 7 | 8+ | All "
-        "|\n|---|---|--:|--:|--:|--:|--:|--:|"
-    )
-    for name, (config, changes, decoder) in (
-        run for study in studies for run in STUDIES[study].items()
-    ):
-        weights = folder / f"{name} {steps}x{batch_size}.safetensors"
+def measure(folder: Path, study: str) -> None:
+    budget, decoder, runs = STUDIES[study]
+    print("\n| Run | Parameters | Steps | Seconds | Loss | 6 / 7 / 8+ jets | Event |")
+    print("|---|--:|--:|--:|--:|---|--:|")
+    test = sample(folder, "paper_test")
+    for name, run in runs.items():
+        weights, plan = folder / f"{name}.safetensors", budget.updated(**run.plan)
         if not weights.exists():
-            plan = Plan(steps=steps, batch_size=batch_size, **changes)
-            network = fresh_network(config, Topology.load("ttbar"), plan.seed)
-            loop.train(network, [Source(sample(folder, "paper_train_1"))], weights, plan)
+            network = fresh_network(run.config, Topology.load("ttbar"), plan.seed)
+            sources = [Source(sample(folder, source)) for source in run.samples]
+            loop.train(network, sources, weights, plan)
         pairton = Pairton.load(weights, decoder=decoder)
-        results = outcomes.evaluate(pairton, [sample(folder, "paper_test")])
-        rates = metrics.efficiency(
-            results, decoder, outcomes.EVENT, metrics.multiplicity_bins(results)
+        figures = metrics.summary(outcomes.evaluate(pairton, [test]))["methods"][decoder]
+        *bins, event = (f"{100 * r['value']:.1f}" for r in figures["efficiency"]["Event"].values())
+        size, record = (
+            sum(p.numel() for p in pairton.model.network.parameters()),
+            pairton.model.training,
         )
-        size = sum(parameter.numel() for parameter in pairton.model.network.parameters())
-        cells = [name, decoder, f"{size:,}", f"{pairton.model.training['seconds']:.0f}"]
         print(
-            "|",
-            " | ".join(cells + [f"{100 * rate['value']:.1f}" for rate in rates.values()]),
-            "|",
+            f"| {name} | {size:,} | {record['step']:,} | {record['seconds']:.0f} | "
+            f"{record['best_loss']:.3f} | {' / '.join(bins)} | {event} |",
             flush=True,
         )
 
@@ -90,7 +104,8 @@ def main(folder: Path, studies: list[str], steps: int, batch_size: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--studies", nargs="+", choices=STUDIES, default=list(STUDIES))
-    parser.add_argument("--steps", type=int, default=600)
-    parser.add_argument("--batch-size", type=int, default=128)
-    main(**vars(parser.parse_args()))
+    parser.add_argument("studies", nargs="*", default=list(STUDIES))
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    for chosen in arguments.studies:
+        measure(arguments.folder, chosen)

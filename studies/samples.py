@@ -37,12 +37,14 @@ RECIPES = {
     "qcd": _of(
         150_000, 402, "--fast --background", "HardQCD:hardbbbar = on", "PhaseSpace:pTHatMin = 100"
     ),
-    "ljets_paper_fast": _of(120_000, 201, "--topology ttbar-ljets --fast"),
-    "ljets_atlas_fast": _of(80_000, 202, "--topology ttbar-ljets --fast --detector atlas"),
-    "ljets_cms_fast": _of(100_000, 203, "--topology ttbar-ljets --fast --detector cms"),
-    "ljets_test": _of(15_000, 205, "--topology ttbar-ljets"),
-    "tth_paper_fast": _of(450_000, 301, "--topology tth --fast"),
-    "tth_cms_fast": _of(200_000, 303, "--topology tth --fast --detector cms"),
+    "ljets_paper_fast": _of(400_000, 201, "--topology ttbar-ljets --fast"),
+    "ljets_atlas_fast": _of(250_000, 202, "--topology ttbar-ljets --fast --detector atlas"),
+    "ljets_cms_fast": _of(300_000, 203, "--topology ttbar-ljets --fast --detector cms"),
+    "ljets_train": _of(25_000, 204, "--topology ttbar-ljets"),
+    "ljets_test": _of(60_000, 206, "--topology ttbar-ljets"),
+    "tth_paper_fast": _of(900_000, 301, "--topology tth --fast"),
+    "tth_atlas_fast": _of(200_000, 302, "--topology tth --fast --detector atlas"),
+    "tth_cms_fast": _of(300_000, 303, "--topology tth --fast --detector cms"),
     "tth_test": _of(25_000, 305, "--topology tth"),
 }
 

@@ -1,6 +1,7 @@
 """Remake the shipped weights, from simulation onwards: python studies/weights.py FOLDER [MODEL...]
 
 Samples and weights go to FOLDER. Finished steps are skipped and an interrupted one is resumed.
+Training is in bfloat16, so it needs a processor that has it.
 """
 
 from __future__ import annotations
@@ -12,7 +13,6 @@ from pathlib import Path
 from samples import sample
 
 from pairton_hep.model.config import PRESETS
-from pairton_hep.model.network import Network
 from pairton_hep.topology import Topology
 from pairton_hep.training import loop
 from pairton_hep.training.plan import Plan, Progress
@@ -23,32 +23,37 @@ from pairton_hep.training.validation import Score
 
 @dataclass(frozen=True)
 class Stage:
+    topology: str
+    start: str | None
+    """The stage that this one goes on from."""
     shares: dict[str, float]
     steps: int
+    batch_size: int
     rate: float
-    batch_size: int = 512
+    seed: int
 
 
-PAPER = {"paper_train_1": 1.0, "paper_train_2": 1.0}
-FAST = ["paper_fast_1", "paper_fast_2", "atlas_fast", "cms_fast"]
+def _paper(share: float) -> dict[str, float]:
+    return {"paper_train_1": share, "paper_train_2": share}
 
-PRETRAINING = Stage(
-    PAPER | {"atlas_train": 1.5, "cms_train": 1.5} | dict.fromkeys(FAST, 0.9), 15_650, 0.007
-)
+
+def _fast(prefix: str) -> dict[str, float]:
+    return {f"{prefix}_{detector}_fast": 1 for detector in ("paper", "atlas", "cms")}
+
+
+_ALL_FAST = {"paper_fast_1": 1, "paper_fast_2": 1, "atlas_fast": 0.7, "cms_fast": 0.7}
+_OTHER_FULL = {"atlas_train": 1.5, "cms_train": 1.5}
 STAGES = {
-    "ttbar": Stage(
-        PAPER | {"atlas_train": 2, "cms_train": 2, "atlas_fast": 0.35, "cms_fast": 0.35},
-        2_466,
-        0.0015,
+    "pretrained": Stage("ttbar", None, _paper(0.6) | _ALL_FAST, 36_000, 1024, 0.004, 1),
+    "ttbar": Stage("ttbar", "pretrained", _paper(1) | _OTHER_FULL, 2_500, 1024, 0.0007, 2),
+    "tth": Stage("tth", "pretrained", _fast("tth"), 12_000, 256, 0.002, 2),
+    "ljets-pretrained": Stage(
+        "ttbar-ljets", "pretrained", _fast("ljets") | {"ljets_train": 2}, 2_500, 512, 0.002, 2
     ),
     "ttbar-ljets": Stage(
-        dict.fromkeys(["ljets_paper_fast", "ljets_cms_fast", "ljets_atlas_fast"], 1), 988, 0.004
-    ),
-    "tth": Stage(
-        dict.fromkeys(["tth_paper_fast", "tth_cms_fast"], 1), 2_415, 0.003, batch_size=256
+        "ttbar-ljets", "ljets-pretrained", {"ljets_train": 1}, 100, 256, 0.0003, 3
     ),
 }
-"""Each model goes on from the pre-training on ttbar."""
 
 
 def report(progress: Progress, score: Score | None) -> None:
@@ -59,21 +64,21 @@ def report(progress: Progress, score: Score | None) -> None:
         )
 
 
-def run(network: Network, stage: Stage, seed: int, output: Path) -> None:
+def remake(name: str, folder: Path) -> Path:
+    stage, output = STAGES[name], folder / f"{name}.safetensors"
     if not output.exists():
-        sources = [
-            Source(sample(output.parent, name), share) for name, share in stage.shares.items()
-        ]
+        topology = Topology.load(stage.topology)
+        if stage.start:
+            network = copy_of(remake(stage.start, folder), topology)
+        else:
+            network = fresh_network(PRESETS["default"], topology, 0)
+        sources = [Source(sample(folder, source), share) for source, share in stage.shares.items()]
         plan = Plan(
-            steps=stage.steps, rate=stage.rate, batch_size=stage.batch_size, vary=True, seed=seed
+            steps=stage.steps, batch_size=stage.batch_size, rate=stage.rate, seed=stage.seed
         )
+        plan = plan.updated(vary=True, precision="bfloat16")
         loop.train(network, sources, output, plan, report=report)
-
-
-def remake(model: str, folder: Path) -> None:
-    start = folder / "pretrained.safetensors"
-    run(fresh_network(PRESETS["default"], Topology.load("ttbar"), 0), PRETRAINING, 1, start)
-    run(copy_of(start, Topology.load(model)), STAGES[model], 2, folder / f"{model}.safetensors")
+    return output
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ DATA = ROOT / "tests" / "data"
 SAMPLE = DATA / "ttbar.root"
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 TTBAR = Topology.load("ttbar")
-TINY = ModelConfig(single=8, pair=8, candidate=8, second_look=16, shortlist=4, max_jets=9)
+TINY = ModelConfig(single=8, pair=8, blocks=2, candidate=8, second_look=16, shortlist=4, max_jets=9)
 
 
 def read_jets(path, stop=None):

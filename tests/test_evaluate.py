@@ -100,7 +100,7 @@ def test_each_shipped_model_beats_the_baseline(model):
     )
 
 
-@pytest.mark.parametrize(("decoder", "floor"), [("joint", 0.64), ("iterative", 0.635)])
+@pytest.mark.parametrize(("decoder", "floor"), [("joint", 0.648), ("iterative", 0.64)])
 def test_accuracy_and_calibration_on_the_validation_sample(shared, decoder, floor):
     result = figures(shared / "data/ttbar_val.root", "--decoder", decoder)
     assert result["matched"] == 8209
@@ -109,4 +109,4 @@ def test_accuracy_and_calibration_on_the_validation_sample(shared, decoder, floo
     )
     assert result["methods"][decoder]["efficiency"]["Event"]["all"]["value"] > floor
     for deciles in result["methods"][decoder]["reliability"].values():
-        assert max(abs(d["prob"] - d["value"]) for d in deciles) < 0.03
+        assert max(abs(d["prob"] - d["value"]) for d in deciles) < 0.02

@@ -100,6 +100,13 @@ def test_nothing_is_left_on_the_cpu_or_waits_for_the_device(config, name):
             torch.empty(3, device=device) + torch.empty(3)
 
 
+@pytest.mark.filterwarnings("error")
+def test_the_papers_layers_run_in_lower_precision():
+    network, inputs = random_network(SMALL_PAPER), random_inputs(7)
+    exact, rough = (network.encode(inputs, p).state[1] for p in ("float32", "bfloat16"))
+    torch.testing.assert_close(rough.float(), exact, atol=0.05 * exact.abs().max(), rtol=0)
+
+
 def test_batches_shrink_when_memory_runs_out():
     group = Group(np.arange(11), np.zeros((11, 6)), np.zeros((5, 6, 11)))
 

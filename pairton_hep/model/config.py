@@ -23,11 +23,11 @@ Precision = Literal["float32", "float16", "bfloat16"]
 
 
 class ModelConfig(Settings):
-    single: int = Field(default=48, gt=0)
+    single: int = Field(default=64, gt=0)
     """Width of the representation of each jet."""
     pair: int = Field(default=32, gt=0)
     """Width of the representation of each pair."""
-    blocks: int = Field(default=2, ge=0, le=64)
+    blocks: int = Field(default=3, ge=0, le=64)
     operations: tuple[Operation, ...] = ("exchange",)
     """What each block does, in order."""
     heads: int = Field(default=4, gt=0)
@@ -39,9 +39,9 @@ class ModelConfig(Settings):
     symmetries and each pair is stored once."""
     candidate: int = Field(default=24, gt=0)
     """Width of the head that scores every candidate."""
-    shortlist: int = Field(default=8, ge=0, le=256)
+    shortlist: int = Field(default=6, ge=0, le=256)
     """How many of the best assignments get a second look; 0 for none."""
-    second_look: int = Field(default=64, gt=0)
+    second_look: int = Field(default=96, gt=0)
     """Width of the head that takes it."""
     schedule: Literal["paper", "one_shot", "stepwise"] = "paper"
     """The iterative decoder's passes. For ttbar: three, one or four."""

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from pairton_hep.model.config import ModelConfig
 from pairton_hep.model.features import candidate_features
 from pairton_hep.model.graphs import HINT_FEATURES
-from pairton_hep.model.layers import Embedding, rectified, sum_rows, zeroed
+from pairton_hep.model.layers import Embedding, activated, sum_rows, zeroed
 from pairton_hep.model.pairformer import outer_sum
 from pairton_hep.model.tables import Tables, links, parts
 from pairton_hep.topology import Topology
@@ -54,7 +54,7 @@ class CandidateHead(nn.Module):
         )
         index = tables.terms(self.kind, tuple(starts[role] for role in self.parts + self.links))
         hidden = self.embed(features, onto=sum_rows(torch.cat(list(rows.values())), index))
-        hidden = rectified(self.hidden(rectified(hidden)))
+        hidden = activated(self.hidden(activated(hidden)))
         return self.score(hidden).squeeze(-1), hidden
 
 
@@ -71,7 +71,7 @@ class PatternHead(nn.Module):
     def forward(self, single: Tensor, tables: Tables) -> Tensor:
         """[patterns, batch]"""
         extra = (tables.jets - self.slots) ** 0.5
-        return self.out((self.hidden(single.mean(0)) + extra * self.count).relu()).T
+        return self.out(activated(self.hidden(single.mean(0)) + extra * self.count)).T
 
 
 class EdgeHead(nn.Module):
@@ -99,5 +99,5 @@ class EdgeHead(nn.Module):
             hidden = hidden + self.from_pair(pair)
         if hints is not None:
             hidden = self.from_hints(hints.flatten(0, 1) / 4, onto=hidden)
-        logits = self.out(rectified(self.hidden(rectified(hidden)))).permute(2, 0, 1).float()
+        logits = self.out(activated(self.hidden(activated(hidden)))).permute(2, 0, 1).float()
         return logits if hints is None else logits + hints[0]

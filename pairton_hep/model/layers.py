@@ -20,9 +20,9 @@ def added(fresh: Tensor, term: Tensor) -> Tensor:
     return fresh + term if torch.is_grad_enabled() else fresh.add_(term)
 
 
-def rectified(fresh: Tensor) -> Tensor:
-    """Likewise, a ReLU."""
-    return fresh.relu() if torch.is_grad_enabled() else fresh.relu_()
+def activated(fresh: Tensor) -> Tensor:
+    """Likewise, a SiLU."""
+    return nn.functional.silu(fresh, inplace=not torch.is_grad_enabled())
 
 
 def sum_rows(table: Tensor, index: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from pairton_hep.model.config import ModelConfig, Precision
 from pairton_hep.model.heads import CandidateHead, EdgeHead, PatternHead
 from pairton_hep.model.iterative import decode_greedily
 from pairton_hep.model.joint import Posterior, by_descending_pt, descend, search, slot_table
-from pairton_hep.model.layers import Embedding, rectified, soft_clamp
+from pairton_hep.model.layers import Embedding, activated, soft_clamp
 from pairton_hep.model.pairformer import Pairformer, State, outer_sum
 from pairton_hep.model.second_look import FirstLook, SecondLook
 from pairton_hep.model.tables import Tables, memoized
@@ -74,7 +74,7 @@ class Network(nn.Module):
         pair_features = features.PAPER_PAIR_FEATURES if config.paper_io else features.PAIR_FEATURES
         self.embed_single = nn.Sequential(
             Embedding(features.single_features(topology, config.paper_io), config.single),
-            nn.ReLU(),
+            nn.SiLU(),
             nn.Linear(config.single, config.single),
         )
         self.embed_pair = Embedding(pair_features, config.pair, bias=False)
@@ -102,7 +102,7 @@ class Network(nn.Module):
         with _layers_in(precision, tables.device):
             single = self.embed_single(event.single)
             onto = outer_sum(self.single_to_pair(single), tables)
-            pair = rectified(self.embed_pair(event.pair, onto=onto))
+            pair = activated(self.embed_pair(event.pair, onto=onto))
             state = self.trunk(single, pair, tables)
         return Encoding(tables, event, (single, pair), state, precision)
 

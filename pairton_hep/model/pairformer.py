@@ -15,10 +15,17 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention, silu
 
 from pairton_hep.model.config import ModelConfig, Operation
-from pairton_hep.model.layers import added, rectified, zeroed
+from pairton_hep.model.layers import activated, added, zeroed
 from pairton_hep.model.tables import Tables
 
 State = tuple[Tensor, Tensor]
+
+
+class _Norm(nn.RMSNorm):
+    """In float32, whatever the precision of the layers."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.float())
 
 
 class _Triangle(nn.Module):
@@ -27,7 +34,7 @@ class _Triangle(nn.Module):
     def __init__(self, config: ModelConfig, transposed: bool) -> None:
         super().__init__()
         self.transposed, self.dropout = transposed, config.dropout
-        self.norm = nn.RMSNorm(config.pair)
+        self.norm = _Norm(config.pair)
         self.gate = nn.Linear(config.pair, config.pair)
         self.out = zeroed(nn.Linear(config.pair, config.pair, bias=False))
 
@@ -48,7 +55,7 @@ class TriangleMultiplication(_Triangle):
     def __init__(self, config: ModelConfig, incoming: bool) -> None:
         super().__init__(config, incoming)
         self.project = nn.Linear(config.pair, 4 * config.pair, bias=False)
-        self.out_norm = nn.RMSNorm(config.pair)
+        self.out_norm = _Norm(config.pair)
 
     def forward(self, single: Tensor, pair: Tensor, tables: Tables) -> State:
         z = self.norm(pair)
@@ -91,13 +98,11 @@ class Attention(nn.Module):
     def __init__(self, config: ModelConfig, biased: bool) -> None:
         super().__init__()
         self.heads = config.heads
-        self.norm = nn.RMSNorm(config.single)
+        self.norm = _Norm(config.single)
         self.project = nn.Linear(config.single, 3 * config.single)
         self.gate = nn.Linear(config.single, config.single)
         self.out = zeroed(nn.Linear(config.single, config.single, bias=False))
-        bias = nn.Sequential(
-            nn.RMSNorm(config.pair), nn.Linear(config.pair, config.heads, bias=False)
-        )
+        bias = nn.Sequential(_Norm(config.pair), nn.Linear(config.pair, config.heads, bias=False))
         self.bias = bias if biased else None
 
     def forward(self, single: Tensor, pair: Tensor, tables: Tables) -> State:
@@ -115,7 +120,7 @@ class Transition(nn.Module):
         super().__init__()
         self.on_pairs = on_pairs
         width = config.pair if on_pairs else config.single
-        self.norm = nn.RMSNorm(width)
+        self.norm = _Norm(width)
         self.project = nn.Linear(width, 4 * width, bias=False)
         self.out = zeroed(nn.Linear(2 * width, width, bias=False))
 
@@ -141,10 +146,10 @@ class Exchange(nn.Module):
         self.single_out = zeroed(nn.Linear(config.single, config.single, bias=False))
 
     def forward(self, single: Tensor, pair: Tensor, tables: Tables) -> State:
-        message = rectified(outer_sum(self.to_pair(single), tables).add_(self.pair_in(pair)))
+        message = activated(outer_sum(self.to_pair(single), tables).add_(self.pair_in(pair)))
         heard = (tables.neighbours @ message.flatten(1)).unflatten(1, message.shape[1:])
         hidden = self.single_in(torch.cat([single, heard / (tables.tokens - 1 or 1)], -1))
-        hidden = rectified(added(hidden, self.from_event(single.mean(0))))
+        hidden = activated(added(hidden, self.from_event(single.mean(0))))
         return added(self.single_out(hidden), single), added(self.pair_out(message), pair)
 
 

@@ -25,9 +25,9 @@ from pairton_hep.model.features import (
 )
 from pairton_hep.model.layers import (
     Embedding,
+    activated,
     added,
     per_event,
-    rectified,
     soft_clamp,
     take,
     take_rows,
@@ -112,7 +112,7 @@ class _RootView(nn.Module):
             ]
         )
         onto = self.from_hidden(take_rows(first.hidden[self.kind], nodes[0][1]))
-        view = rectified(self.embed(features, onto=onto))
+        view = activated(self.embed(features, onto=onto))
         hidden = self.hidden(view)
 
         if len(spare):
@@ -131,9 +131,9 @@ class _RootView(nn.Module):
                     take(jet_features, flat).expand(-1, -1, len(chosen), -1, -1),
                 ]
             )
-            messages = rectified(added(self.spare_embed(features), self.to_spare(view)))
-            hidden = added(hidden, self.from_spare(rectified(self.spare_hidden(messages)).sum(0)))
-        return rectified(hidden).sum(0)
+            messages = activated(added(self.spare_embed(features), self.to_spare(view)))
+            hidden = added(hidden, self.from_spare(activated(self.spare_hidden(messages)).sum(0)))
+        return activated(hidden).sum(0)
 
 
 class SecondLook(nn.Module):
@@ -163,4 +163,4 @@ class SecondLook(nn.Module):
             v(first, chosen[k], momenta[k], system, spare, tables) for k, v in self.views.items()
         ]
         hidden = added(self.hidden(sum(views[1:], views[0])), self.from_event(first.single.mean(0)))
-        return soft_clamp(self.out(rectified(hidden)).squeeze(-1), LARGEST_CORRECTION)
+        return soft_clamp(self.out(activated(hidden)).squeeze(-1), LARGEST_CORRECTION)
