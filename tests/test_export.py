@@ -16,10 +16,11 @@ from pairton_hep.topology import Topology
 FIELDS = ("pt", "eta", "phi", "mass", "btag")
 
 
-def test_the_export_agrees_with_the_python_call(jets):
+def test_the_export_agrees_with_the_python_call(jets, capfd):
     succeeds(hep("export", "--max-jets", 7))
     assert str(ROOT).encode() not in Path("pairton.onnx").read_bytes()
     session = onnxruntime.InferenceSession("pairton.onnx")
+    assert "onnxruntime" not in capfd.readouterr().err
     assert json.loads(session.get_modelmeta().custom_metadata_map["pairton"])["probabilities"] == [
         "Top",
         "W",
@@ -56,12 +57,13 @@ def test_the_export_agrees_with_the_python_call(jets):
     assert run([0], 0)[0].tolist() == [[-1] * 6]
 
 
-def test_leptons_own_inputs_and_the_iterative_decoder():
+def test_leptons_own_inputs_and_the_iterative_decoder(capfd):
     topology = Topology.load("ttbar-ljets").updated(jet_inputs=["score"], event_inputs=["pileup"])
     save_model(Path("m"), random_network(TINY.updated(max_jets=4), topology), Selection(), {})
     succeeds(hep("export", "--model", "m", "--decoder", "iterative"))
     inputs = [i.name for i in onnxruntime.InferenceSession("pairton.onnx").get_inputs()]
     assert inputs == [*FIELDS, "input_score", "input_pileup", "leptons"]
+    assert "onnxruntime" not in capfd.readouterr().err
     with pytest.raises(PairtonError, match="differs from torch"):
         check(
             Path("pairton.onnx").read_bytes(), Pairton.load("m", pt_min=40, decoder="iterative"), 4

@@ -53,13 +53,8 @@ class _Prepare(nn.Module):
             good &= own.abs() < torch.inf
         jets = torch.where(good, jets, 0.0)
         order = torch.ones_like(good, dtype=torch.int64).cumsum(1) - 1
-        for key in (
-            4,
-            3,
-            2,
-            1,
-            0,
-        ):  # ONNX sorts stably, so earlier keys break the ties of later ones
+        # ONNX sorts stably, so earlier keys break the ties of later ones.
+        for key in reversed(range(5)):
             order = order.gather(1, jets[key].gather(1, order).sort(descending=True).indices)
         order = order[:, : self.max_jets]
         inputs = jets.gather(2, order.expand(per_jet, -1, -1)).mT
@@ -107,7 +102,17 @@ def _graph(
     del model.graph.value_info[:]
     for part in (model.graph, *model.graph.node, *model.graph.input, *model.graph.initializer):
         del part.metadata_props[:]  # stack traces, with the paths of this machine
+    _fix_casts(model.graph)
     return model
+
+
+def _fix_casts(graph: onnx.GraphProto) -> None:
+    """Name the type in each cast to that of a constant, or ONNX Runtime warns whenever it loads."""
+    types = {n.output[0]: n.attribute[0].t.data_type for n in graph.node if n.op_type == "Constant"}
+    for node in graph.node:
+        if node.op_type == "CastLike" and types.get(node.input[1]):
+            node.op_type = "Cast"
+            node.attribute.append(onnx.helper.make_attribute("to", types[node.input.pop()]))
 
 
 def _core(pairton: Pairton, example: tuple[Tensor, Tensor]) -> onnx.ModelProto:
