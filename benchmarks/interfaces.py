@@ -15,6 +15,7 @@ from typing import Any
 from unittest import mock
 
 import awkward as ak
+import dask
 import uproot
 from coffea import processor
 from coffea.nanoevents import BaseSchema
@@ -26,6 +27,8 @@ from pairton_hep.layout import Layout
 from pairton_hep.model import exact, features, joint
 from pairton_hep.model.network import Network
 from pairton_hep.parallel import available_cores
+
+_DASK_TRIM = "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_"  # see docs/coffea.md
 
 # A small process starts the job, because a child's peak memory counts that of its parent.
 _LAUNCHER = """
@@ -73,6 +76,7 @@ def coffea(path: Path, executor: str) -> float:
     with ExitStack() as stack, redirect_stdout(sys.stderr):  # coffea's bars
         stack.enter_context(mock.patch.dict(os.environ))  # Dask sets OMP_NUM_THREADS for good
         if executor == "dask":
+            stack.enter_context(dask.config.set({_DASK_TRIM: None}))
             cluster = LocalCluster(
                 n_workers=available_cores(), threads_per_worker=1, dashboard_address=None
             )
