@@ -203,7 +203,7 @@ def test_a_models_own_inputs():
         "pileup": np.arange(len(jets)) % 50,
     }
     topology = TTBAR.updated(jet_inputs=["hint"], event_inputs=["pileup"])
-    plan = Plan(steps=100, batch_size=64, rate=0.02)
+    plan = Plan(steps=250, batch_size=64, rate=0.02)
     loop.train(
         fresh_network(TINY.updated(single=16, pair=16, candidate=16), topology, 0),
         [Source(write("in.root", columns | own))],
