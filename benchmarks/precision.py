@@ -21,7 +21,7 @@ def main(path: str, device: str = "auto") -> None:
     results = {}
     for precision in get_args(Precision):
         pairton = Pairton.load(device=device, precision=precision)
-        pairton.reconstruct(events.keep(np.arange(len(events)) < 2_000))
+        pairton.reconstruct(next(events.split(2_000)))
         start = time.perf_counter()
         collections = pairton.reconstruct(events).collections.values()
         seconds = time.perf_counter() - start

@@ -37,9 +37,7 @@ def main(folder: Path, model: str) -> None:
         )
         ours, baseline = figures["methods"].values()
         *bins, event = ours["efficiency"]["Event"].values()
-        gap = max(
-            abs(d["prob"] - d["value"]) for deciles in ours["reliability"].values() for d in deciles
-        )
+        gap = max(map(metrics.largest_gap, ours["reliability"].values()))
         cells = [
             name,
             f"{figures['matched']:,}",

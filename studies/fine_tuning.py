@@ -30,7 +30,7 @@ def recalibrated(path: Path) -> Path:
 
 def figures(model: str | Path, test: Path) -> tuple[str, str]:
     ours = metrics.summary(outcomes.evaluate(Pairton.load(model), [test]))["methods"]["joint"]
-    gap = max(abs(d["prob"] - d["value"]) for kind in ours["reliability"].values() for d in kind)
+    gap = max(map(metrics.largest_gap, ours["reliability"].values()))
     return f"{100 * ours['efficiency']['Event']['all']['value']:.1f}", f"{gap:.3f}"
 
 

@@ -61,6 +61,11 @@ def reliability(outcome: Outcome) -> list[dict[str, Any]]:
     ]
 
 
+def largest_gap(deciles: list[dict[str, Any]]) -> float:
+    """Between the stated probability and the observed rate, in a result of `reliability`."""
+    return max(abs(decile["prob"] - decile["value"]) for decile in deciles)
+
+
 def purity_curve(outcome: Outcome) -> tuple[Array, Array, Array]:
     """For a falling cut on the probability: the cut, the right ones kept, and the purity."""
     order = np.argsort(-outcome.prob.ravel(), kind="stable")

@@ -72,6 +72,8 @@ def _print(figures: dict[str, Any], decoder: str) -> None:
     from rich.console import Console
     from rich.table import Table
 
+    from pairton_hep.analysis.metrics import largest_gap
+
     methods, ours = figures["methods"], figures["methods"][decoder]
     bins = ours["efficiency"]["Event"]
     table = Table(
@@ -87,10 +89,7 @@ def _print(figures: dict[str, Any], decoder: str) -> None:
         f"Intervals are 68%."
     )
     Console().print(table)
-    gaps = (
-        f"{kind} {max(abs(d['prob'] - d['value']) for d in deciles):.3f}"
-        for kind, deciles in ours["reliability"].items()
-    )
+    gaps = (f"{kind} {largest_gap(deciles):.3f}" for kind, deciles in ours["reliability"].items())
     click.echo(f"Largest gap between probability and observed rate in a decile: {', '.join(gaps)}.")
     half, baseline = (results["half_kept"] for results in methods.values())
     click.echo(
