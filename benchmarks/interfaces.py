@@ -20,13 +20,13 @@ import uproot
 from coffea import processor
 from coffea.nanoevents import BaseSchema
 from distributed import Client, LocalCluster
+from pairton_hep.io import ntuple
 
 from pairton_hep import Pairton, PairtonProcessor, annotate, reconstruct
-from pairton_hep.io import ntuple
-from pairton_hep.layout import Layout
+from pairton_hep.common.parallel import available_cores
+from pairton_hep.inputs.reader import Layout
 from pairton_hep.model import exact, features, joint
-from pairton_hep.model.network import Network
-from pairton_hep.parallel import available_cores
+from pairton_hep.model.joint.network import Network
 
 _DASK_TRIM = "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_"  # see docs/coffea.md
 

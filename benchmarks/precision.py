@@ -10,7 +10,7 @@ from typing import get_args
 import numpy as np
 
 from pairton_hep import Pairton
-from pairton_hep.io.ntuple import Ntuple
+from pairton_hep.inputs.ntuple import Ntuple
 from pairton_hep.model.config import Precision
 
 

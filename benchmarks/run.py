@@ -18,10 +18,10 @@ import interfaces
 import torch
 import uproot
 
-from pairton_hep.io.weights import load_model, save_model
+from pairton_hep.common.parallel import available_cores
+from pairton_hep.inputs.selection import Selection
 from pairton_hep.model.config import PRESETS
-from pairton_hep.parallel import available_cores
-from pairton_hep.selection import Selection
+from pairton_hep.model.weights import load_model, save_model
 from pairton_hep.simulation.setup import Installation
 from pairton_hep.topology import Topology
 from pairton_hep.training.start import fresh_network

@@ -5,38 +5,55 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pairton_hep.errors import PairtonError
+from pairton_hep.common.errors import PairtonError
 
 if TYPE_CHECKING:
-    from pairton_hep.analysis.histograms import save_histograms
-    from pairton_hep.io.friend import attach_candidates, read_candidates
-    from pairton_hep.processor import PairtonProcessor
+    from pairton_hep.analysis.display import display
+    from pairton_hep.analysis.histogram_files import save_histograms
+    from pairton_hep.analysis.plots import plot_stack
+    from pairton_hep.analysis.processor import PairtonProcessor
+    from pairton_hep.analysis.results import normalise, save_templates
+    from pairton_hep.analysis.systematics import JetResolution, JetScale
+    from pairton_hep.inputs.selection import Status
+    from pairton_hep.options import Options
+    from pairton_hep.outputs.candidates import Kind
+    from pairton_hep.outputs.read_back import attach_candidates, read_candidates
     from pairton_hep.reconstruct import Pairton
-    from pairton_hep.selection import Status
-    from pairton_hep.systematics import JetResolution, JetScale
 
 __all__ = [
     "JetResolution",
     "JetScale",
+    "Kind",
+    "Options",
     "Pairton",
     "PairtonError",
     "PairtonProcessor",
     "Status",
     "attach_candidates",
+    "display",
+    "normalise",
+    "plot_stack",
     "read_candidates",
     "save_histograms",
+    "save_templates",
 ]
 
 # Imported on first use: torch and coffea take seconds, and not every caller needs them.
 _MODULES = {
-    "JetResolution": "systematics",
-    "JetScale": "systematics",
+    "JetResolution": "analysis.systematics",
+    "JetScale": "analysis.systematics",
+    "Kind": "outputs.candidates",
+    "Options": "options",
     "Pairton": "reconstruct",
-    "PairtonProcessor": "processor",
-    "Status": "selection",
-    "attach_candidates": "io.friend",
-    "read_candidates": "io.friend",
-    "save_histograms": "analysis.histograms",
+    "PairtonProcessor": "analysis.processor",
+    "Status": "inputs.selection",
+    "attach_candidates": "outputs.read_back",
+    "display": "analysis.display",
+    "normalise": "analysis.results",
+    "plot_stack": "analysis.plots",
+    "read_candidates": "outputs.read_back",
+    "save_histograms": "analysis.histogram_files",
+    "save_templates": "analysis.results",
 }
 
 

@@ -2,202 +2,271 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Literal, Self, get_args
+from typing import Any, Self, TypeVar
 
 import awkward as ak
+import numpy as np
 import torch
 
-from pairton_hep import engine
-from pairton_hep.arrays import ArrayColumns, is_lazy, jet_mask, like
-from pairton_hep.candidates import Candidates, build
-from pairton_hep.errors import PairtonError, listing
-from pairton_hep.events import Events
-from pairton_hep.io.weights import Model, load_model, shipped_models
-from pairton_hep.layout import OWN_TAG, Columns, Layout
-from pairton_hep.leptons import QUALITY_CUTS
-from pairton_hep.model.config import Precision
-from pairton_hep.model.network import Decoder
-from pairton_hep.parallel import available_cores, ordered_map
-from pairton_hep.selection import Selection, select
+from pairton_hep.common.errors import PairtonError, option
+from pairton_hep.common.parallel import available_cores, ordered_map
+from pairton_hep.inputs.arguments import Arguments, flat_assignment
+from pairton_hep.inputs.awkward_arrays import is_lazy, like
+from pairton_hep.inputs.events import Array, Events
+from pairton_hep.inputs.likelihood_ratios import TaggerCalibration
+from pairton_hep.inputs.selection import (
+    Needs,
+    Selected,
+    Selection,
+    fewest_for_partial,
+    has_candidates,
+    screen,
+    select,
+)
+from pairton_hep.model import batching
+from pairton_hep.model.assignments import upload
+from pairton_hep.model.config import JointConfig
+from pairton_hep.model.devices import choose_device, exact_float32, keep_freed_memory
+from pairton_hep.model.joint.network import JointNetwork
+from pairton_hep.model.network import Network, Request
+from pairton_hep.model.weights import Model, load_model, shipped_models
+from pairton_hep.options import Options
+from pairton_hep.outputs.assignments import Assignments
+from pairton_hep.outputs.candidates import Candidates
 from pairton_hep.topology import Topology
 
+T = TypeVar("T")
+
 _CPU_CHUNK, _GPU_CHUNK = 25_000, 250_000
+_PAPER_CHUNK = 2_000  # the pairformer takes seconds for these, which an interrupt waits for
 _GPU_THREADS = 4  # enough to select and build; more would only make the GPU's batches smaller
-_SMALLEST_CHUNK = 1_000
 
 
 @dataclass(frozen=True)
 class Pairton:
-    """A trained model with its settings. Make one with `load`, then call it on jets.
+    """A trained model with its options. Make one with `load`, then call it on jets.
 
     It is cheap to make and to pickle: the weights are read once in each process that uses them.
     """
 
-    source: str | Path
-    decoder: Decoder
-    device: str
-    precision: Precision
-    threads: int | None
-    selection: Selection
-    columns: Columns
+    options: Options
 
     @classmethod
-    def load(
-        cls,
-        model: str | Path = "ttbar",
-        *,
-        decoder: Decoder = "joint",
-        device: str = "auto",
-        precision: Precision = "float32",
-        threads: int | None = None,
-        pt_min: float | None = None,
-        eta_max: float | None = None,
-        unit: Literal["GeV", "MeV"] = "GeV",
-        jets: str | None = None,
-        btag: str | None = None,
-        btag_min: float | None = None,
-        btag_bit: int | None = None,
-        leptons: Sequence[str] = (),
-        met: str | None = None,
-    ) -> Self:
+    def load(cls, model: str | Path = "ttbar", **options: Any) -> Self:
         """Load a shipped model by its name, or a weight file.
 
-        The options are those of ``pairton-annotate``. The jet cuts, in GeV, default to those that
-        the model was trained for, and `threads` to the cores that this process was given.
+        The keywords are the options of ``pairton-annotate``, such as ``decoder="iterative"`` or
+        ``pt_min=30``; `Options` lists them.
         """
-        for name, value, kind in (
-            ("decoder", decoder, Decoder),
-            ("precision", precision, Precision),
-        ):
-            if value not in get_args(kind):
-                raise PairtonError(f"no {name} {value}; use one of {listing(get_args(kind))}")
-        if threads is not None and threads < 1:
-            raise PairtonError("threads must be at least 1")
-        if not isinstance(btag, str | None):
-            raise PairtonError("load() takes a tagger's name; give an array of tags with the jets")
-        source = model if str(model) in shipped_models() else Path(model).absolute()
-        selection = load_model(model).selection.updated(pt_min=pt_min, eta_max=eta_max)
-        names = {"jets": jets, "leptons": leptons, "met": met}
-        tags = {"btag": btag, "btag_min": btag_min, "btag_bit": btag_bit}
-        return cls(
-            source,
-            decoder,
-            device,
-            precision,
-            threads,
-            selection,
-            Columns.parse({"unit": unit} | names | tags),
-        )
+        if not isinstance(options.get("btag"), str | None):
+            raise PairtonError(
+                f"in load(), {option('btag')} takes a tagger's name; give an array of tags with "
+                "the jets"
+            )
+        return cls(Options()).updated(model=model, **options)
+
+    def updated(self, **options: Any) -> Self:
+        """The same with other options."""
+        if options.get("model") and str(options["model"]) not in shipped_models():
+            load_model(options["model"])  # so that an error has the name as it was given
+            options["model"] = Path(options["model"]).absolute()
+        if options.get("tagger"):
+            TaggerCalibration.load(str(options["tagger"]))
+            options["tagger"] = Path(options["tagger"]).absolute()
+        updated = replace(self, options=self.options.updated(**options))
+        _check_abilities(updated.model, updated.options)
+        return updated
 
     @property
     def model(self) -> Model:
-        return load_model(self.source)
+        return load_model(self.options.model, self.options.decoder)
 
     @property
     def topology(self) -> Topology:
         return self.model.network.topology
 
+    @property
+    def selection(self) -> Selection:
+        """The jet cuts: those of the options, or else those that the model was trained for."""
+        return self.model.selection.with_options(self.options)
+
     def __call__(
         self,
-        jets: ak.Array,
+        jets: ak.Array | ak.Record,
         *,
-        btag: ak.Array | str | None = None,
-        btag_min: float | None = None,
-        btag_bit: int | None = None,
-        unit: Literal["GeV", "MeV"] | None = None,
         mask: ak.Array | None = None,
-        leptons: ak.Array | Sequence[ak.Array] | None = None,
-        met: ak.Array | None = None,
         inputs: Mapping[str, ak.Array] | None = None,
-    ) -> ak.Array:
+        **options: Any,
+    ) -> ak.Array | ak.Record:
         """Reconstruct every event.
 
-        `jets` is a list of jets for each event, or whole events, in which the jets and whatever
-        else the model needs are then found as they are in a file.
+        Parameters
+        ----------
+        jets
+            A list of jets for each event. Or whole events, in which the jets and whatever else the
+            model needs are then found as they are in a file. One event gives one result.
+        mask
+            A boolean for each jet. It leaves jets out without moving the indices of the others.
+        inputs
+            Further columns by name, for a model that has inputs of its own.
+        **options
+            Any of `load`'s, for this call. ``btag``, ``leptons``, ``met`` and ``fatjets`` may also
+            be arrays.
 
-        `btag` is the name of a field, or an array with a value for each jet. `mask` leaves jets
-        out without moving the indices of the others. `leptons`, `met` and `inputs` serve the models
-        that need them.
-
-        The result has ``prob``, ``status`` and a list of candidates for each resonance, such as
-        ``top`` and ``w``.
+        Returns
+        -------
+        ``prob``, ``status`` and a list of candidates for each resonance, such as ``top`` and ``w``.
         """
-        columns, arrays = self.columns.updated(unit=unit), {"jets": jets, "mask": mask}
-        if btag is not None and not isinstance(btag, str):
-            arrays[OWN_TAG], btag = btag, OWN_TAG
-        if (btag, btag_min, btag_bit) != (None, None, None):
-            tags = {"btag": btag or columns.btag, "btag_min": btag_min, "btag_bit": btag_bit}
-            columns = Columns.parse(columns.model_dump() | tags)
-        if leptons is not None:
-            # The user's own choice of leptons stands: hide the fields that would be cut on.
-            own = {
-                f"Lepton{i}": these[[f for f in these.fields if f not in QUALITY_CUTS]]
-                for i, these in enumerate(leptons if isinstance(leptons, Sequence) else [leptons])
-            }
-            columns, arrays = columns.updated(leptons=tuple(own)), arrays | own
-        if met is not None:
-            columns, arrays["MET"] = columns.updated(met="MET"), met
-        given = {
-            k: array for k, array in (arrays | dict(inputs or {})).items() if array is not None
-        }
-        call = partial(self._call, columns, tuple(given))
-        if is_lazy(jets):
-            return jets.map_partitions(call, *list(given.values())[1:], label="pairton")
-        return call(*map(ak.Array, given.values()))
+        arguments = Arguments.of(jets, mask, inputs or {}, options)
+        call = partial(self.updated(**arguments.options)._call, list(arguments.arrays))
+        first, *others = arguments.arrays.values()
+        if is_lazy(first):
+            return first.map_partitions(call, *others, label="pairton")
+        result = call(first, *others)
+        return result[0] if arguments.one_event else result
 
-    def _call(self, columns: Columns, names: tuple[str, ...], *values: ak.Array) -> ak.Array:
-        arrays = dict(zip(names, values, strict=True))
-        jets, mask = arrays.pop("jets"), arrays.pop("mask", None)
-        if jets.ndim == 2:
-            table, columns = ArrayColumns({"Jet": jets} | arrays), columns.updated(jets="Jet")
-        else:
-            table = ArrayColumns.of_events(jets, arrays)
-        events = Layout(table.names, columns, self.topology).read(table.fetch)
-        if mask is not None:
-            events = events.with_jets(mask=jet_mask(mask, events.counts))
-        return like(self.reconstruct(events).to_awkward(jets.behavior), jets)
+    def _call(self, names: Sequence[str], *arrays: ak.Array) -> ak.Array:
+        arguments = Arguments(dict(zip(names, arrays, strict=True)))
+        events = arguments.read(self.options, self.topology)
+        return like(self.reconstruct(events).to_awkward(arrays[0].behavior), arrays[0])
 
-    def _workload(self) -> tuple[int, int]:
-        """The number of threads, and the most events that one should take at a time."""
-        if engine.choose_device(self.device).type == "cpu":
-            return self.threads or available_cores(), _CPU_CHUNK
-        return self.threads or min(available_cores(), _GPU_THREADS), _GPU_CHUNK
+    def probability(
+        self,
+        jets: ak.Array,
+        assignment: ak.Array,
+        *,
+        mask: ak.Array | None = None,
+        inputs: Mapping[str, ak.Array] | None = None,
+        **options: Any,
+    ) -> ak.Array:
+        """The probability that an assignment of your own is right, for each event.
+
+        `assignment` has a list of jet indices for each event, in the order of the topology's slots:
+        for ttbar b, q, q′ of one top, then of the other. An empty list, or one with a jet that is
+        not selected, gets 0. The other arguments are as for a call.
+        """
+        arguments = Arguments.of(jets, mask, inputs or {}, options)
+        pairton = self.updated(**arguments.options)
+        network, device = pairton._network()
+        if not isinstance(network, JointNetwork) or is_lazy(jets) or arguments.one_event:
+            raise PairtonError(
+                "probability() needs the joint method, and arrays of events in memory"
+            )
+        events = replace(arguments.read(pairton.options, pairton.topology), large_jets=None)
+        chosen = flat_assignment(assignment, events, len(pairton.topology.slots))
+        groups = select(events, pairton.selection, network.topology, network.config.max_jets).groups
+        result = np.zeros(len(events), np.float32)
+        with torch.inference_mode(), exact_float32:
+            for batch in batching.batches(groups, network, device):
+                same = chosen[batch.events].T[..., None] == batch.jets
+                slots = np.where(same.any(2), same.argmax(2), -1)
+                found = network.probability(upload(batch.inputs, device), slots)
+                result[batch.events] = found.cpu().numpy()
+        return ak.Array(result)
+
+    def _network(self) -> tuple[Network, torch.device]:
+        device = choose_device(self.options.device)
+        return load_model(self.options.model, self.options.decoder, device).network, device
+
+    def _threads(self) -> int:
+        on_cpu = choose_device(self.options.device).type == "cpu"
+        cores = available_cores() if on_cpu else min(available_cores(), _GPU_THREADS)
+        return self.options.threads or cores
 
     def chunk_size(self, entries: int) -> int:
         """A size that shares so many events evenly among the threads."""
-        threads, most = self._workload()
+        most = _CPU_CHUNK if self.model.network.decoder == "joint" else _PAPER_CHUNK
+        smallest, threads = most // 25, self._threads()
+        if choose_device(self.options.device).type != "cpu":
+            most = _GPU_CHUNK
         chunks = threads * max(1, -(-entries // (threads * most)))
-        return max(-(-entries // chunks), _SMALLEST_CHUNK)
+        return max(-(-entries // chunks), smallest)
 
-    def reconstruct(self, events: Events, assign: engine.Assign | None = None) -> Candidates:
-        chunks = events.split(self.chunk_size(len(events)))
-        return Candidates.concatenate(list(self.stream(chunks, assign)))
+    @property
+    def _needs(self) -> Needs:
+        slots, tagged_b = self.topology.slots, self.options.tagged_b
+        if self.options.partial or self.options.fatjets:
+            return Needs(fewest_for_partial(self.topology), int(tagged_b and "b" in slots))
+        return Needs(len(slots), tagged_b * slots.count("b"))
 
-    def stream(
-        self, chunks: Iterable[Events], assign: engine.Assign | None = None
-    ) -> Iterator[Candidates]:
-        """The candidates of each chunk, in order. `assign` stands in for the network.
+    def eligible(self, events: Events) -> tuple[Array, Array]:
+        """Which events can be reconstructed, and which jets are selected. It runs no network."""
+        status, passing, _ = screen(events, self.selection, self.topology, self._needs)
+        return has_candidates(status), passing
+
+    def select(self, events: Events) -> Selected:
+        """The events that can be reconstructed, grouped for the network."""
+        return select(
+            events, self.selection, self.topology, self.model.network.config.max_jets, self._needs
+        )
+
+    def no_candidates(self) -> Candidates:
+        """The result for no events, which still has every field."""
+        nothing, none = np.zeros(0), np.zeros(0, np.int32)
+        events = Events(none, {"btag": nothing.astype(bool), "label": none})
+        events = replace(events, large_jets=events if self.options.fatjets else None)
+        selected = Selected(nothing.astype(bool), none, [], nothing.astype(bool))
+        return Assignments.collect(
+            events, selected, [], self.topology, self.options.top_k
+        ).candidates(self.options)
+
+    def assign(self, events: Events, method: batching.Assign | None = None) -> Assignments:
+        """One chunk's assignments, on the calling thread. `method` stands in for the network."""
+        (network, device), options = self._network(), self.options
+        request = Request(options.precision, options.top_k, options.tagged_b, options.fatjet_radius)
+        selected = self.select(events)
+        answers = batching.run(
+            method or partial(network, request=request), selected.groups, network, device
+        )
+        return Assignments.collect(events, selected, answers, network.topology, options.top_k)
+
+    def on_threads(self, work: Callable[[Events], T], chunks: Iterable[Events]) -> Iterator[T]:
+        """The result of `work` for each chunk, in order.
 
         Each thread takes whole chunks, and torch gets one core in each: the tensors are too small
         to share out. Meanwhile the caller's thread is free to read and to write.
         """
-        device = engine.choose_device(self.device)
-        network = load_model(self.source, device).network
-        assign = assign or partial(network, decoder=self.decoder, precision=self.precision)
-
-        def one(events: Events) -> Candidates:
-            selected = select(events, self.selection, network.topology, network.config.max_jets)
-            results = engine.run(assign, selected.groups, network, device)
-            return build(events, selected.status, results, network.topology)
-
+        keep_freed_memory()
         callers = torch.get_num_threads()
         try:
-            yield from ordered_map(
-                one, chunks, self._workload()[0], partial(torch.set_num_threads, 1)
-            )
+            with exact_float32:
+                yield from ordered_map(
+                    work, chunks, self._threads(), partial(torch.set_num_threads, 1)
+                )
         finally:
             torch.set_num_threads(callers)
+
+    def stream(self, chunks: Iterable[Events]) -> Iterator[Candidates]:
+        """The candidates of each chunk, in order."""
+        return self.on_threads(lambda events: self.assign(events).candidates(self.options), chunks)
+
+    def reconstruct(self, events: Events) -> Candidates:
+        return Candidates.concatenate(list(self.stream(events.split(self.chunk_size(len(events))))))
+
+
+def _check_abilities(model: Model, options: Options) -> None:
+    """Refuse the options that a model was not trained for."""
+    config = model.network.config
+    if not isinstance(config, JointConfig):
+        for name in ("partial", "fatjets", "top_k", "tagger", "tagged_b"):
+            if getattr(options, name):
+                raise PairtonError(
+                    f"{option(name)} needs the joint method; the paper's gives one complete "
+                    "assignment, from a yes/no tag"
+                )
+        return
+    lacking = {
+        "fatjets": (config.large_jets, "large-radius jets"),
+        "partial": (config.partial, "events with few jets"),
+        "tagger": (config.context, "likelihood ratios"),
+    }
+    for name, (able, what) in lacking.items():
+        if getattr(options, name) and not able:
+            raise PairtonError(
+                f"{option(name)}: the model {model.name} was not trained on {what}; leave that "
+                "out, or train one that is"
+            )

@@ -10,9 +10,9 @@ import numpy as np
 from samples import sample
 
 from pairton_hep.analysis.plots import drawing
-from pairton_hep.events import gathered
-from pairton_hep.io.labelled import open_labelled
-from pairton_hep.layout import Columns
+from pairton_hep.inputs.events import gathered
+from pairton_hep.inputs.labelled import open_labelled
+from pairton_hep.inputs.reader import Columns
 from pairton_hep.simulation.fit import Observables, observables
 from pairton_hep.simulation.response import Response, seen
 from pairton_hep.topology import Topology

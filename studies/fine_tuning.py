@@ -11,8 +11,8 @@ from samples import sample
 
 from pairton_hep import Pairton
 from pairton_hep.analysis import metrics, outcomes
-from pairton_hep.io.labelled import open_labelled, write_labelled
-from pairton_hep.layout import Columns
+from pairton_hep.inputs.labelled import open_labelled, write_labelled
+from pairton_hep.inputs.reader import Columns
 from pairton_hep.topology import Topology
 
 

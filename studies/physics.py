@@ -13,9 +13,9 @@ import torch
 from samples import TOP_MASSES, sample
 
 from pairton_hep import Pairton
-from pairton_hep.analysis.chi2 import ChiSquared
-from pairton_hep.analysis.outcomes import EVENT, Outcome, judge, selected_events
-from pairton_hep.events import Array, Events
+from pairton_hep.evaluation.chi2 import ChiSquared
+from pairton_hep.evaluation.outcomes import EVENT, Outcome, judge, selected_events
+from pairton_hep.inputs.events import Array, Events
 
 WINDOW = (140, 185)
 

@@ -5,7 +5,7 @@ import torch
 from helpers import EXAMPLE, SAMPLE, SHARED, read_jets
 
 from pairton_hep import Pairton, PairtonError
-from pairton_hep.simulation.setup import Installation
+from pairton_hep.simulation.installation import Installation
 
 torch.set_num_threads(1)
 

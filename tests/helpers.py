@@ -8,22 +8,30 @@ import awkward as ak
 import numpy as np
 import torch
 import uproot
+import vector
 from click.testing import CliRunner
+from coffea import processor
+from coffea.nanoevents import BaseSchema
 
+from pairton_hep import read_candidates
 from pairton_hep.cli.annotate import annotate as annotate_command
 from pairton_hep.cli.main import main
-from pairton_hep.model.config import ModelConfig
-from pairton_hep.model.network import Network
+from pairton_hep.model.config import JointConfig, PaperConfig
+from pairton_hep.model.weights import build_network
 from pairton_hep.topology import Topology
+from pairton_hep.training.batches import Batch
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 EXAMPLE = ROOT / "examples" / "ttbar.root"
 DATA = ROOT / "tests" / "data"
 SAMPLE = DATA / "ttbar.root"
+BOOSTED = DATA / "ttbar-boosted.root"
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 TTBAR = Topology.load("ttbar")
-TINY = ModelConfig(single=8, pair=8, blocks=2, candidate=8, second_look=16, shortlist=4, max_jets=9)
+CPU = torch.device("cpu")
+SMALL_PAPER = PaperConfig(single=16, pair=8, blocks=1)
+TINY = JointConfig(single=8, pair=8, blocks=2, candidate=8, second_look=16, shortlist=4, max_jets=9)
 
 
 def read_jets(path, stop=None):
@@ -47,7 +55,48 @@ def branches(jets, template="jet_{}", **renamed):
     return {template.format(name): jets[field] for field, name in names.items() if name}
 
 
+def padded(array, filler, width=20):
+    return ak.to_numpy(ak.fill_none(ak.pad_none(array, width, clip=True), filler))
+
+
+def nanoaod(jets, muons=None):
+    """The branches of a small NanoAOD, in which all jets and muons are good."""
+    muons = jets[:, :0] if muons is None else muons
+    links = (
+        vector.zip({k: jets[k] for k in ("pt", "eta", "phi")}),
+        vector.zip({k: muons[k] for k in ("pt", "eta", "phi")}),
+    )
+    first, second = ak.unzip(ak.cartesian(links, nested=True))
+    near = first.deltaR(second) < 0.4
+    linked = [
+        ak.fill_none(ak.firsts(ak.local_index(near)[near][:, :, i:], axis=2), -1) for i in (0, 1)
+    ]
+    columns = branches(jets, "Jet_{}", btag=None) | {
+        name: np.arange(len(jets)) for name in ("run", "luminosityBlock", "event")
+    }
+    columns |= {
+        "Jet_btagDeepFlavB": 0.9 * jets.btag,
+        "Jet_jetId": 0 * jets.label + 6,
+        "Jet_hadronFlavour": 5 * (jets.label % 3 == 1),
+    }
+    columns |= {"Jet_muonIdx1": linked[0], "Jet_muonIdx2": linked[1]}
+    columns |= {f"Muon_{k}": muons[k] for k in ("pt", "eta", "phi")} | {
+        "Muon_mass": 0 * muons.pt,
+        "Muon_charge": 1 + 0 * muons.pt,
+    }
+    return columns | {"Muon_tightId": muons.pt > 0, "Muon_pfRelIso04_all": 0 * muons.pt}
+
+
 def write(path, columns, tree="events", rntuple=False):
+    if "luminosityBlock" in columns:  # NanoAOD has one counter for each collection
+        columns = dict(columns)
+        for name in ("Jet", "Muon"):
+            fields = {
+                k.partition("_")[2]: columns.pop(k)
+                for k in list(columns)
+                if k.startswith(f"{name}_")
+            }
+            columns[name] = ak.zip(fields)
     with (uproot.update if Path(path).exists() else uproot.recreate)(Path(path)) as file:
         if rntuple:
             file.mkrntuple(tree, columns)
@@ -60,6 +109,20 @@ def write(path, columns, tree="events", rntuple=False):
 
 def annotate(*arguments):
     return _invoke(annotate_command, arguments)
+
+
+def annotated(path, *options):
+    """The candidates that the command stores, in out.root."""
+    succeeds(annotate(path, "-o", "out.root", "--overwrite", *options))
+    return read_candidates("out.root")
+
+
+def run(fileset, instance, executor=None, schema=None, chunksize=250):
+    executor = executor or processor.IterativeExecutor(status=False)
+    runner = processor.Runner(
+        executor, schema=schema or BaseSchema, chunksize=chunksize, metadata_cache={}
+    )
+    return runner(fileset, processor_instance=instance)
 
 
 def hep(*arguments):
@@ -95,6 +158,12 @@ def indices(reco):
     return ak.concatenate([reco.top.bJetIdx, reco.w.jetIdx1, reco.w.jetIdx2], axis=1).tolist()
 
 
+def slots_of(reco):
+    """b, q and q' of one top, then of the other."""
+    jets = (reco.top.bJetIdx, reco.w.jetIdx1, reco.w.jetIdx2)
+    return ak.flatten(ak.concatenate([index[..., None] for index in jets], axis=2), axis=2)
+
+
 def flat(array):
     return ak.to_numpy(ak.flatten(array, axis=None))
 
@@ -121,7 +190,7 @@ def topology(final_state, **decays):
 def random_network(config=TINY, topology=TTBAR, seed=0):
     """With no layer at zero, so that every path matters."""
     torch.manual_seed(seed)
-    network = Network(config, topology).eval().requires_grad_(False)
+    network = build_network(config, topology).eval().requires_grad_(False)
     for parameter in network.parameters():
         parameter.add_(0.15 * torch.randn_like(parameter))
     return network
@@ -137,4 +206,13 @@ def random_inputs(tokens, batch=3, seed=0):
         0.1 * pt,
         rng.random(shape) < 0.3,
     ]
+    columns += [np.full(shape, value) for value in (0, 0, 0, 25, 2.5)]
     return torch.tensor(np.stack(columns), dtype=torch.float32)
+
+
+def random_batch(topology, jets, batch=3):
+    """The first jets fill the slots in order."""
+    slots = np.tile(np.arange(len(topology.slots)), (batch, 1)).T
+    labels = np.tile(np.arange(1, jets + 1) * (np.arange(jets) < len(slots)), (batch, 1)).T
+    inputs = random_inputs(jets + len(topology.leptons), batch).numpy()
+    return Batch(inputs, slots, np.zeros(batch, np.float32), labels)

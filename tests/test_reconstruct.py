@@ -160,9 +160,9 @@ def test_only_the_hardest_of_sixty_jets_are_used(pairton, jets):
 def test_units(pairton, jets, reco):
     mev = ak.with_field(ak.with_field(jets, jets.pt * 1000.0, "pt"), jets.mass * 1000.0, "mass")
     assert_same(pairton(mev, unit="MeV"), reco)
-    with pytest.raises(PairtonError, match="--unit MeV"):
+    with pytest.raises(PairtonError, match='unit="MeV"'):
         pairton(mev)
-    with pytest.raises(PairtonError, match="--unit GeV"):
+    with pytest.raises(PairtonError, match='unit="GeV"'):
         pairton(jets, unit="MeV")
     with pytest.raises(PairtonError, match="same unit"):
         pairton(ak.with_field(jets, mev.mass, "mass"))
@@ -175,9 +175,11 @@ def test_ways_to_give_tags(pairton, jets, reco):
     assert_same(pairton(scored, btag=scored.btagDeep > 0.5), reco)
     assert_same(pairton(scored, btag="btagDeep", btag_min=0.9), reco)
     assert_same(Pairton.load(btag="btagDeep", btag_min=0.5)(scored), reco)
-    with pytest.raises(PairtonError, match=r"--btag-min.*btagDeep"):
+    assert_same(Pairton.load(btag_min=0.5)(scored, btag="btagDeep"), reco)
+    assert_same(Pairton.load(btag_min=3)(scored, btag=scored.btagDeep > 0.5), reco)
+    with pytest.raises(PairtonError, match=r"btag_min=.*btagDeep"):
         pairton(scored)
-    with pytest.raises(PairtonError, match="--btag-min"):
+    with pytest.raises(PairtonError, match="btag_min="):
         pairton(scored, btag=scored.btagDeep)
     with pytest.raises(PairtonError, match="one value for each jet"):
         pairton(scored, btag=jets.btag[:, 1:])
@@ -203,8 +205,8 @@ def test_it_pickles_without_its_weights(pairton, jets, reco):
     ("options", "message"),
     [
         ({"model": "ttz"}, "no model ttz.*ttbar"),
-        ({"decoder": "best"}, "joint, iterative"),
-        ({"precision": "half"}, "float32, float16"),
+        ({"decoder": "best"}, "'joint' or 'iterative'"),
+        ({"precision": "half"}, "'float32', 'float16'"),
         ({"pt_min": float("nan")}, "pt_min"),
         ({"eta_max": -1}, "eta_max"),
         ({"btag_min": 0.5, "btag_bit": 1}, "not both"),

@@ -42,6 +42,7 @@ def test_a_parent_without_jets_of_its_own_is_matched_with_its_children():
             r"resonances\.W\.mass: this key is required; resonances\.W\.mas: unknown key",
         ),
         ("mass = 80.4", "mass = 80,4", r"line \d+"),
+        ("mass = 80.4", "mass = 80.4\nmass_range = [90, 200]", r"resonances\.W: mass_range must"),
         ("mass = 80.4", "mass = true", r"resonances\.W\.mass"),
         ("mass = 80.4", 'mass = "80 GeV"', r"resonances\.W\.mass"),
         ("resonances.W]", "resonances.w]", r"resonances\.w: use letters"),
@@ -52,6 +53,15 @@ def test_mistakes_name_their_key_or_line(old, new, message):
     with pytest.raises(PairtonError, match=rf"^mine\.toml: .*{message}") as error:
         Topology.load("mine.toml")
     assert "\n" not in str(error.value)
+
+
+def test_a_file_far_past_the_limits_is_refused_before_its_tree_is_built(monkeypatch):
+    monkeypatch.setattr(Topology, "nodes", None)
+    chain = {f"R{i}": " ".join([f"R{i + 1}"] * 6) for i in range(4)} | {"R4": "jet jet"}
+    with pytest.raises(PairtonError, match="more than 4 jets"):
+        topology(" ".join(["R0"] * 12), **chain)
+    with pytest.raises(PairtonError, match="at most 24"):
+        topology("R0", **{f"R{i}": "jet jet" for i in range(500)})
 
 
 def test_files_as_windows_saves_them():

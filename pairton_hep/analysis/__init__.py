@@ -1,1 +1,1 @@
-"""Efficiencies, histograms, plots and the chi-squared baseline."""
+"""The coffea processor, jet variations, histograms and plots."""

@@ -3,33 +3,47 @@
 from __future__ import annotations
 
 import gc
+import os
 import signal
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import click
+from pydantic.fields import FieldInfo
 
-from pairton_hep.errors import PairtonError, first_line
+from pairton_hep.common.errors import PairtonError, first_line
+from pairton_hep.options import InputOptions, Options
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-PATH = click.Path(path_type=Path)
 COUNT = click.IntRange(min=1)
 CONTEXT = {"help_option_names": ["-h", "--help"], "show_default": True}
+
+
+class _File(click.Path):
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        if str(value).endswith(os.sep):
+            raise click.ClickException(f"{value} is a folder; give the name of a file")
+        return super().convert(value, param, ctx)
+
+
+PATH = click.Path(path_type=Path)
+FILE = _File(path_type=Path)
 
 
 class Command(click.Command):
     """Ends with one line and a non-zero status on bad input, and cleans up when terminated."""
 
     def invoke(self, ctx: click.Context) -> Any:
-        signal.signal(signal.SIGTERM, lambda number, frame: ctx.exit(128 + number))
+        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
         gc.set_threshold(200_000)  # importing torch sets off collections that find nothing
         try:
             return super().invoke(ctx)
         except PairtonError as error:
-            raise click.ClickException(str(error)) from error
+            raise click.ClickException(error.for_command_line()) from error
         except OSError as error:
             raise click.ClickException(
                 f"{error.filename or 'cannot go on'}: {first_line(error)}"
@@ -38,73 +52,47 @@ class Command(click.Command):
             gc.freeze()  # nor need the exit walk through all of it
 
 
-def options(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+def say(text: str) -> None:
+    """Print a line. If nobody reads on, as after ``| head``, the work goes on in silence."""
+    try:
+        print(text, flush=True)  # click.echo would write through a progress bar
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _flag(name: str, field: FieldInfo) -> Callable[[F], F]:
+    """The command-line form of one of `Options`. Left out, it is None, so the default applies."""
+    flag, kind = name.replace("_", "-"), field.annotation
+    extra: Any = field.json_schema_extra
+    settings: dict[str, Any] = {"help": field.description, "metavar": extra["metavar"]}
+    if kind is bool:
+        switch = f"--{flag}/--no-{flag}" if field.default else f"--{flag}"
+        return click.option(switch, is_flag=True, default=field.default, **settings)
+    if get_origin(kind) is tuple:
+        return click.option(f"--{flag}", multiple=True, **settings)
+    if type(None) in get_args(kind):
+        kind = get_args(kind)[0]
+    if get_origin(kind) is Literal:
+        settings["metavar"] = "|".join(get_args(kind))
+        kind = click.Choice(get_args(kind), case_sensitive=False)  # type: ignore[assignment]
+    return click.option(f"--{flag}", type=kind, default=field.default, **settings)
+
+
+def options(names: Iterable[str]) -> Callable[[F], F]:
+    """Give a command these fields of `Options` as flags."""
+    flags: list[Any] = [_flag(name, Options.model_fields[name]) for name in names]
+
     def apply(function: F) -> F:
-        for decorator in reversed(decorators):
-            function = decorator(function)
+        for flag in reversed(flags):
+            function = flag(function)
         return function
 
     return apply
 
 
+input_options = options(InputOptions.model_fields)
+model_options = options(n for n in Options.model_fields if n not in InputOptions.model_fields)
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace an existing output.")
-threads_option = click.option(
-    "--threads", type=COUNT, help="Cores to use.  [default: all that this job has]"
-)
-device_option = click.option(
-    "--device", default="auto", metavar="auto|cpu|cuda", help="auto takes a GPU if there is one."
-)
-decoder_option = click.option(
-    "--decoder",
-    type=click.Choice(["joint", "iterative"]),
-    default="joint",
-    help="iterative is the paper's.",
-)
-model_option = click.option(
-    "--model",
-    default="ttbar",
-    metavar="NAME|PATH",
-    help="ttbar, ttbar-ljets, tth or a weight file.",
-)
-model_options = options(
-    model_option,
-    decoder_option,
-    device_option,
-    click.option(
-        "--precision",
-        type=click.Choice(["float32", "float16", "bfloat16"]),
-        default="float32",
-        help="Of the layers. The shorter ones need hardware that has them, and move a few results.",
-    ),
-    threads_option,
-)
-cut_options = options(
-    click.option("--pt-min", type=float, help="Jet cut, in GeV.  [default: the model's, 25]"),
-    click.option("--eta-max", type=float, help="Jet cut.  [default: the model's, 2.5]"),
-)
-input_options = options(
-    click.option("--tree", metavar="NAME", help="The tree, if the file has several."),
-    click.option("--jets", metavar="NAME", help="The jet collection, if the tree has several."),
-    click.option(
-        "--unit",
-        type=click.Choice(["GeV", "MeV"], case_sensitive=False),
-        default="GeV",
-        metavar="GeV|MeV",
-        help="Of the input.",
-    ),
-    cut_options,
-    click.option("--btag", metavar="BRANCH", help="The b-tagger, or 'none' to go without."),
-    click.option(
-        "--btag-min", type=float, metavar="X", help="A jet is tagged if its score is at least this."
-    ),
-    click.option(
-        "--btag-bit", type=int, metavar="N", help="The bit of a bit mask.  [default: 0 for Delphes]"
-    ),
-    click.option(
-        "--leptons", metavar="NAME", multiple=True, help="A lepton collection; repeat for more."
-    ),
-    click.option("--met", metavar="NAME", help="The missing momentum."),
-)
 
 
 @contextmanager

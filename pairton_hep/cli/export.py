@@ -9,15 +9,13 @@ from typing import Any
 import click
 
 from pairton_hep.cli import common
-from pairton_hep.errors import PairtonError
+from pairton_hep.common.errors import PairtonError
 
 
 @click.command(cls=common.Command)
-@click.option("-o", "--output", type=common.PATH, default="pairton.onnx", help="The ONNX file.")
+@click.option("-o", "--output", type=common.FILE, default="pairton.onnx", help="The ONNX file.")
 @common.overwrite_option
-@common.model_option
-@common.decoder_option
-@common.cut_options
+@common.options(["model", "decoder", "pt_min", "eta_max", "tagger"])
 @click.option(
     "--max-jets",
     type=common.COUNT,
@@ -30,14 +28,18 @@ def export(output: Path, overwrite: bool, max_jets: int | None, **options: Any) 
             "the export needs more packages; run: pip install onnx onnxruntime onnxscript"
         )
 
+    from pairton_hep.common.atomic_files import check_output
     from pairton_hep.export.graph import export_onnx
-    from pairton_hep.io.atomic import check_output
     from pairton_hep.reconstruct import Pairton
 
     check_output(output, overwrite=overwrite, inputs=(options["model"],))
     pairton = Pairton.load(device="cpu", **options)
     with common.progress_bar("Exporting") as update:
         checked = export_onnx(
-            pairton, output, max_jets, lambda done, total: update(completed=done, total=total)
+            pairton,
+            output,
+            max_jets,
+            overwrite=overwrite,
+            progress=lambda done, total: update(completed=done, total=total),
         )
-    click.echo(f"Wrote {output}. ONNX Runtime agrees with torch on {checked:,} random events.")
+    common.say(f"Wrote {output}. ONNX Runtime agrees with torch on {checked:,} random events.")

@@ -2,13 +2,21 @@
 
 import click
 
-from pairton_hep.cli import common, evaluate, export, plot, simulate, train
+from pairton_hep.cli import calibrate, common, display, evaluate, export, plot, simulate, train
 
 
 @click.group(
-    commands=[plot.plot, evaluate.evaluate, train.train, simulate.simulate, export.export],
+    commands=[
+        plot.plot,
+        display.display,
+        evaluate.evaluate,
+        calibrate.calibrate,
+        train.train,
+        simulate.simulate,
+        export.export,
+    ],
     context_settings=common.CONTEXT,
 )
 @click.version_option(package_name="pairton-hep")
 def main() -> None:
-    """Plot, evaluate, train, simulate and export. To reconstruct events, use pairton-annotate."""
+    """Plot, display, evaluate, calibrate, train, simulate and export. To reconstruct events, use pairton-annotate."""

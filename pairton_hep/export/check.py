@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import numpy as np
 import onnxruntime
-import torch
 
-from pairton_hep import engine
-from pairton_hep.errors import PairtonError
-from pairton_hep.events import KINEMATICS, Array, Events, own_input
-from pairton_hep.model.network import Network
+from pairton_hep.common.errors import PairtonError
+from pairton_hep.inputs.events import KINEMATICS, Array, Events, own_input
+from pairton_hep.inputs.likelihood_ratios import TaggerCalibration
+from pairton_hep.inputs.selection import select
+from pairton_hep.model import batching
+from pairton_hep.model.devices import choose_device
+from pairton_hep.outputs.assignments import Assignments
 from pairton_hep.reconstruct import Pairton
-from pairton_hep.selection import select
 
 _CHECKED_PER_SIZE = 40
 
 
-def random_events(network: Network, max_jets: int) -> tuple[Events, dict[str, Array]]:
+def tagger_of(pairton: Pairton) -> TaggerCalibration | None:
+    return TaggerCalibration.load(pairton.options.tagger) if pairton.options.tagger else None
+
+
+def random_events(pairton: Pairton, max_jets: int) -> tuple[Events, dict[str, Array]]:
     """Unsorted events of every multiplicity, as `Events` and as the graph's inputs."""
-    topology, rng = network.topology, np.random.default_rng(0)
+    topology, rng = pairton.topology, np.random.default_rng(0)
     counts = np.repeat(np.arange(max_jets + 3), _CHECKED_PER_SIZE)
     shape = (len(counts), counts.max())
     pt = 22 + rng.exponential(50, shape)
@@ -52,25 +57,35 @@ def random_events(network: Network, max_jets: int) -> tuple[Events, dict[str, Ar
             "met_phi": jets["phi"][:, 2],
         }
         feed["leptons"] = np.ones((len(counts), len(topology.leptons), 3), np.float32)
-    return Events(counts, {k: v[real].astype(np.float32) for k, v in jets.items()}, columns), feed
+    events = Events(
+        counts,
+        {k: v[real].astype(bool if k == "btag" else np.float32) for k, v in jets.items()},
+        columns,
+    )
+    if tagger := tagger_of(pairton):
+        scores = [
+            rng.uniform(knots[0], knots[-1], shape).astype(np.float32) for knots in tagger.knots
+        ]
+        feed |= {
+            f"score_{name}": values for name, values in zip(tagger.scores, scores, strict=True)
+        }
+        events = events.with_jets(**tagger.ratios(events, [values[real] for values in scores]))
+    return events, feed
 
 
 def check(model: bytes, pairton: Pairton, max_jets: int) -> int:
     """Raise unless ONNX Runtime agrees with torch; return on how many events it does."""
-    network = pairton.model.network
-    events, feed = random_events(network, max_jets)
-    groups = select(events, pairton.selection, network.topology, max_jets).groups
-    index = np.full((len(events), len(network.topology.slots)), -1)
-    prob = np.zeros((len(events), 1 + sum(bool(node.slots) for node in network.topology.nodes)))
-    for batch, jets, probabilities in engine.run(
-        lambda x: network(x, pairton.decoder), groups, network, torch.device("cpu")
-    ):
-        index[batch.events] = (
-            np.take_along_axis(batch.jets, jets, 1) - events.starts[batch.events, None]
-        )
-        prob[batch.events] = probabilities
-        if "leptons" in feed:
-            feed["leptons"][batch.events] = batch.inputs[:3, : len(network.topology.leptons)].T
+    network, topology = pairton.model.network, pairton.topology
+    events, feed = random_events(pairton, max_jets)
+    selected = select(events, pairton.selection, topology, max_jets)
+    answers = batching.run(network, selected.groups, network, choose_device("cpu"))
+    found = Assignments.collect(events, selected, answers, topology)
+    index = np.full((len(events), len(topology.slots)), -1)
+    index[selected.usable] = found.jets - events.starts[selected.usable, None]
+    prob = np.zeros((len(events), len(topology.with_jets) + 1))
+    prob[selected.usable] = found.probabilities
+    if "leptons" in feed:
+        feed["leptons"][selected.usable] = found.leptons[..., :3]
     got_index, got_prob = onnxruntime.InferenceSession(model).run(None, feed)
     agree = np.all(got_index == index, axis=1) & np.all(np.abs(got_prob - prob) < 1e-3, axis=1)
     if np.sum(~agree) > 1:  # one near tie may fall either way

@@ -21,60 +21,84 @@ import onnx.parser
 import torch
 from torch import Tensor, nn
 
-from pairton_hep.errors import PairtonError
-from pairton_hep.export.check import check, random_events
-from pairton_hep.io.atomic import replacing
-from pairton_hep.model.network import Decoder, Network
-from pairton_hep.parallel import available_cores
+from pairton_hep.common.atomic_files import writing
+from pairton_hep.common.errors import PairtonError, option
+from pairton_hep.common.parallel import available_cores
+from pairton_hep.export.check import check, random_events, tagger_of
+from pairton_hep.inputs.selection import SORT_KEYS, is_physical
+from pairton_hep.model.network import Network
 from pairton_hep.reconstruct import Pairton
-from pairton_hep.selection import LARGEST_ETA, LARGEST_MOMENTUM, LARGEST_PHI, Selection
 
 FORMAT_VERSION = 1
 _OPSET = 18
+_IR_VERSION = 8  # all that opset 18 needs; torch's own is too new for ONNX Runtime before 1.18
 
 
 class _Prepare(nn.Module):
-    """What `selection.select` does, on padded tensors."""
+    """From padded tensors to the network's inputs. The cuts are `selection`'s own."""
 
-    def __init__(self, network: Network, selection: Selection, max_jets: int) -> None:
+    def __init__(self, pairton: Pairton, names: list[str], max_jets: int) -> None:
         super().__init__()
-        self.topology, self.selection, self.max_jets = network.topology, selection, max_jets
-
-    def forward(self, *given: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The network's inputs, each sorted jet's position in the user's list, and their number."""
-        per_jet = 5 + len(self.topology.jet_inputs)
-        jets = nn.functional.pad(torch.stack(given[:per_jet]), (0, self.max_jets))
-        pt, eta, phi, mass = jets[:4]
-        good = (pt > self.selection.pt_min) & (eta.abs() < min(self.selection.eta_max, LARGEST_ETA))
-        good &= (
-            (pt < LARGEST_MOMENTUM) & (mass.abs() < LARGEST_MOMENTUM) & (phi.abs() < LARGEST_PHI)
+        self.topology, self.selection, self.tagger = (
+            pairton.topology,
+            pairton.selection,
+            tagger_of(pairton),
         )
-        for own in jets[4:]:
-            good &= own.abs() < torch.inf
-        jets = torch.where(good, jets, 0.0)
-        order = torch.ones_like(good, dtype=torch.int64).cumsum(1) - 1
-        # ONNX sorts stably, so earlier keys break the ties of later ones.
-        for key in reversed(range(5)):
+        self.names, self.max_jets = names, max_jets
+
+    def _ratios(self, given: dict[str, Tensor]) -> list[Tensor]:
+        if self.tagger is None:
+            return [torch.zeros_like(given["pt"])] * 2
+        scores = [given[name] for name in self.names if name.startswith("score_")]
+        features = self.tagger.features(
+            given["pt"], given["eta"], given["mass"], given["btag"], scores, torch.log
+        )
+        ratios = self.tagger.ratios_of(torch.stack(features, -1), torch.from_numpy)
+        return list(
+            torch.where(torch.stack(scores).isnan().any(0)[..., None], 0.0, ratios).unbind(-1)
+        )
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The network's inputs, each sorted jet's position in the user's list, and their number."""
+        given, topology = dict(zip(self.names, tensors, strict=True)), self.topology
+        own = [given[f"input_{name}"] for name in topology.jet_inputs]
+        pt, eta, phi, mass, btag = (given[name] for name in SORT_KEYS)
+        good = ~self.selection.rejects(pt, eta) & is_physical(pt, eta, phi, mass, btag, *own)
+        jets = torch.where(
+            good, torch.stack([pt, eta, phi, mass, btag, *self._ratios(given), *own]), 0.0
+        )
+        jets = nn.functional.pad(jets, (0, self.max_jets))
+        order = torch.ones_like(jets[0], dtype=torch.int64).cumsum(1) - 1
+        for key in reversed(range(len(SORT_KEYS))):  # ONNX sorts stably, so earlier keys decide
             order = order.gather(1, jets[key].gather(1, order).sort(descending=True).indices)
         order = order[:, : self.max_jets]
-        inputs = jets.gather(2, order.expand(per_jet, -1, -1)).mT
+        inputs = jets.gather(2, order.expand(len(jets), -1, -1)).mT
         inputs = torch.cat([inputs[:3], inputs[3:4].clamp(min=0), inputs[4:]])
-        if self.topology.leptons:
-            leptons = nn.functional.pad(given[-1].permute(2, 1, 0), (0, 0, 0, 0, 0, per_jet - 3))
+        if topology.leptons:
+            leptons = nn.functional.pad(
+                given["leptons"].permute(2, 1, 0), (0, 0, 0, 0, 0, len(jets) - 3)
+            )
             inputs = torch.cat([leptons, inputs], 1)
-        per_event = given[per_jet:][: len(self.topology.event_inputs)]
-        inputs = torch.cat([inputs, *(column.expand_as(inputs[:1]) for column in per_event)])
+        constants = (
+            float(self.tagger is not None),
+            self.selection.pt_min,
+            min(self.selection.eta_max, 1e9),
+        )
+        context = [torch.full_like(inputs[:1], value) for value in constants]
+        per_event = [given[f"input_{name}"].expand_as(inputs[:1]) for name in topology.event_inputs]
+        first_own = len(jets) - len(own)
+        inputs = torch.cat([inputs[:first_own], *context, inputs[first_own:], *per_event])
         return inputs, order, good.sum(1).clamp(max=self.max_jets)
 
 
 class _Assign(nn.Module):
-    def __init__(self, network: Network, decoder: Decoder) -> None:
+    def __init__(self, network: Network) -> None:
         super().__init__()
-        self.network, self.decoder = network, decoder
+        self.network = network
 
     def forward(self, inputs: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:
-        jets, probabilities = self.network(inputs, self.decoder)
-        return order.gather(1, jets), probabilities
+        answer = self.network(inputs)
+        return order.gather(1, answer.jets), answer.probabilities
 
 
 def _graph(
@@ -117,7 +141,7 @@ def _fix_casts(graph: onnx.GraphProto) -> None:
 
 def _core(pairton: Pairton, example: tuple[Tensor, Tensor]) -> onnx.ModelProto:
     """The network and its decoder, for the example's multiplicity and any number of events."""
-    module, free = _Assign(pairton.model.network, pairton.decoder), torch.export.Dim.DYNAMIC
+    module, free = _Assign(pairton.model.network), torch.export.Dim.DYNAMIC
     return _graph(
         module, example, ({2: free}, {0: free}), ["inputs", "order"], ["chosen", "chance"]
     )
@@ -165,22 +189,26 @@ def export_onnx(
     pairton: Pairton,
     path: Path,
     max_jets: int | None = None,
+    *,
+    overwrite: bool = False,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> int:
     """Write the graph if it agrees with torch; return on how many events it did."""
     network, topology = pairton.model.network, pairton.topology
     slots, max_jets = len(topology.slots), max_jets or network.config.max_jets
     if not slots <= max_jets <= network.config.max_jets:
-        raise PairtonError(f"--max-jets must be from {slots} to {network.config.max_jets}")
-    _, feed = random_events(network, max_jets)
+        raise PairtonError(
+            f"{option('max_jets')} must be from {slots} to {network.config.max_jets}"
+        )
+    _, feed = random_events(pairton, max_jets)
     given = tuple(torch.from_numpy(values[-7:]) for values in feed.values())
     events, jets = torch.export.Dim("events"), torch.export.Dim("jets")
-    prepare = _Prepare(network, pairton.selection, max_jets)
+    prepare = _Prepare(pairton, list(feed), max_jets)
     shapes = (tuple({0: events, 1: jets} if t.ndim == 2 else {0: events} for t in given),)
     model = _graph(prepare, given, shapes, list(feed), ["sorted", "order", "count"])
 
     inputs, order, _ = prepare(*given)
-    columns = 1 + sum(bool(node.slots) for node in topology.nodes)
+    columns = 1 + len(topology.with_jets)
     start = onnx.parser.parse_graph(f"""
         start () => (int64[events, {slots}] jet_index, float[events, {columns}] probability) {{
             zero = Constant <value_ints = [0]> ()
@@ -210,14 +238,17 @@ def export_onnx(
         "format_version": FORMAT_VERSION,
         "model": {"name": pairton.model.name, "sha256": pairton.model.checksum},
         "topology": topology.model_dump(),
-        "options": {"decoder": pairton.decoder, "max_jets": max_jets}
+        "options": {"decoder": network.decoder, "max_jets": max_jets}
         | pairton.selection.model_dump(),
+        "tagger": (tagger := tagger_of(pairton))
+        and tagger.model_dump(include={"scores", "btag", "btag_min", "btag_bit"}),
         "slots": topology.slots,
         "probabilities": [node.kind for node in topology.nodes if node.slots] + ["event"],
     }
     onnx.helper.set_model_props(model, {"pairton": json.dumps(description)})
+    model.ir_version = _IR_VERSION
     serialised = model.SerializeToString()
     checked = check(serialised, pairton, max_jets)
-    with replacing(path) as temporary:
+    with writing(path, overwrite=overwrite) as temporary:
         temporary.write_bytes(serialised)
     return checked

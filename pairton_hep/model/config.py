@@ -1,4 +1,4 @@
-"""The shape of a network."""
+"""The shape of a network, for each of the two methods."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from pairton_hep.settings import Settings
+from pairton_hep.common.settings import Settings
 
 Operation = Literal[
+    "exchange",
     "triangle_outgoing",
     "triangle_incoming",
     "triangle_starting",
@@ -17,34 +18,17 @@ Operation = Literal[
     "attention",
     "biased_attention",
     "single_transition",
-    "exchange",
 ]
-Precision = Literal["float32", "float16", "bfloat16"]
 
 
-class ModelConfig(Settings):
-    single: int = Field(default=64, gt=0)
+class NetworkConfig(Settings):
+    single: int = Field(gt=0)
     """Width of the representation of each jet."""
-    pair: int = Field(default=32, gt=0)
-    """Width of the representation of each pair."""
-    blocks: int = Field(default=3, ge=0, le=64)
-    operations: tuple[Operation, ...] = ("exchange",)
-    """What each block does, in order."""
+    pair: int = Field(gt=0)
+    """Width of the representation of each pair of jets."""
+    blocks: int = Field(ge=0, le=64)
     heads: int = Field(default=4, gt=0)
-    dropout: float = Field(default=0.0, ge=0, lt=1)
-    """Of rows and columns, in the triangle operations."""
-    paper_io: bool = False
-    """Take the paper's inputs, keep both directions of each pair, and predict edges from the
-    single representations alone. Otherwise the inputs are invariant under the collider's
-    symmetries and each pair is stored once."""
-    candidate: int = Field(default=24, gt=0)
-    """Width of the head that scores every candidate."""
-    shortlist: int = Field(default=6, ge=0, le=256)
-    """How many of the best assignments get a second look; 0 for none."""
-    second_look: int = Field(default=96, gt=0)
-    """Width of the head that takes it."""
-    schedule: Literal["paper", "one_shot", "stepwise"] = "paper"
-    """The iterative decoder's passes. For ttbar: three, one or four."""
+    """Of each attention layer."""
     max_jets: int = Field(default=16, gt=0, le=24)
 
     @model_validator(mode="after")
@@ -54,23 +38,54 @@ class ModelConfig(Settings):
         return self
 
 
-PRESETS = {
-    "default": ModelConfig(),
-    "paper": ModelConfig(
-        single=128,
-        pair=64,
-        blocks=4,
-        operations=(
-            "triangle_outgoing",
-            "triangle_incoming",
-            "triangle_starting",
-            "triangle_ending",
-            "pair_transition",
-            "biased_attention",
-            "single_transition",
-        ),
-        dropout=0.25,
-        paper_io=True,
-        shortlist=0,
+class PaperConfig(NetworkConfig):
+    """The defaults are the paper's size (appendix B); the alternatives are its ablations (C)."""
+
+    single: int = Field(default=128, gt=0)
+    pair: int = Field(default=64, gt=0)
+    blocks: int = Field(default=4, ge=0, le=64)
+    dropout: float = Field(default=0.0, ge=0, lt=1)
+    """Of rows and columns, in the triangle operations. The paper's long training has 0.25."""
+    architecture: Literal["pairformer", "attention_bias", "transformer"] = "pairformer"
+    schedule: Literal["paper", "one_shot", "stepwise"] = "paper"
+    """The decoder's passes through the network. For ttbar: three, one or four."""
+
+
+class JointConfig(NetworkConfig):
+    single: int = Field(default=32, gt=0)
+    pair: int = Field(default=16, gt=0)
+    blocks: int = Field(default=2, ge=0, le=64)
+    operations: tuple[Operation, ...] = ("exchange",)
+    """What each block does, in order: message passing (``exchange``), or the pairformer's steps."""
+    paper_io: bool = False
+    """Take the paper's inputs and keep both directions of each pair. Otherwise the inputs are
+    invariant under rotation about the beam and under reflection, and each pair is stored once."""
+    activation: Literal["silu", "hardswish"] = "hardswish"
+    """Hardswish has nearly the shape of SiLU, and costs a sixth as much on a CPU."""
+    candidate: int = Field(default=16, gt=0)
+    """Width of the head that scores every candidate."""
+    shortlist: int = Field(default=4, ge=0, le=256)
+    """How many of the best assignments are reranked; 0 for none."""
+    second_look: int = Field(default=64, gt=0)
+    """Width of the head that reranks them."""
+    rerank_above: float = Field(default=0.0, ge=0, le=1)
+    """Rerank only the events whose second-best assignment is more probable than this."""
+    redistribute: bool = True
+    """Reranking only moves probability within the shortlist, so that it can be skipped."""
+    context: bool = True
+    """Take a calibrated tagger's likelihood ratios, and the jet cuts, as inputs."""
+    searched_jets: int | None = Field(default=12, gt=0)
+    """In busier events, only so many jets are made into candidates."""
+    partial: bool = False
+    """Whether it was trained on events with too few jets for the whole final state."""
+    large_jets: bool = False
+    """Whether it was trained for large-radius jets."""
+
+
+PRESETS: dict[str, NetworkConfig] = {
+    "default": JointConfig(),
+    "wide": JointConfig(
+        single=64, pair=32, blocks=3, candidate=24, shortlist=6, second_look=96, activation="silu"
     ),
+    "paper": PaperConfig(),
 }

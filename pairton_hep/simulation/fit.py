@@ -8,13 +8,13 @@ import numpy as np
 import vector
 from scipy.optimize import least_squares
 
-from pairton_hep.errors import PairtonError
-from pairton_hep.events import KINEMATICS, Array, Events
-from pairton_hep.selection import Selection
+from pairton_hep.common.errors import PairtonError
+from pairton_hep.inputs.events import KINEMATICS, Array, Events
+from pairton_hep.inputs.selection import Selection
+from pairton_hep.inputs.truth import slot_jets
 from pairton_hep.simulation.response import Response, Smearing, smear
 from pairton_hep.simulation.tagging import TagRates
 from pairton_hep.topology import Topology
-from pairton_hep.truth import slot_jets
 
 Observables = dict[str, tuple[Array, dict[str, Array]]]
 

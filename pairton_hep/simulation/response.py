@@ -8,8 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from pairton_hep.events import Array, Events
-from pairton_hep.settings import Settings
+from pairton_hep.common.settings import Settings
+from pairton_hep.inputs.events import Array, Events
+from pairton_hep.inputs.leptons import with_changed_jets
 from pairton_hep.simulation.tagging import TagRates, flavor_class
 
 JET_PT_MIN = 20.0  # as in Delphes' cards
@@ -113,7 +114,7 @@ def smear(partons: Events, p: Smearing, rng: np.random.Generator) -> Events:
         "mass": (pt * ratio + soft) * np.maximum(wide, 0),
     }
     if "lepton_pt" in events.columns:
-        events = _with_smeared_leptons(events, (jets["pt"] - pt) * np.exp(1j * phi), rng)
+        events = with_changed_jets(_with_smeared_leptons(events, rng), jets["pt"] - pt)
     events = events.with_jets(**{name: values.astype(np.float32) for name, values in jets.items()})
     return events.keep_jets(jets["pt"] > JET_PT_MIN)
 
@@ -123,21 +124,22 @@ def _with_soft_jets(events: Events, slope: float, rng: np.random.Generator) -> E
     pt = 1 + abs(slope) * rng.standard_exponential(size)
     soft = {"pt": pt, "eta": rng.normal(0, 2.2, size), "phi": rng.uniform(-np.pi, np.pi, size)}
     soft["mass"] = 0.12 * pt
-    ends = np.repeat(events.starts + events.counts, _SOFT_JETS)
-    jets = {
-        name: np.insert(values, ends, soft.get(name, 0)) for name, values in events.jets.items()
-    }
-    return Events(events.counts + _SOFT_JETS, jets, events.columns)
+    return with_extra_jets(events, np.full(len(events), _SOFT_JETS), soft)
 
 
-def _with_smeared_leptons(events: Events, jet_errors: Array, rng: np.random.Generator) -> Events:
-    """Transverse vectors are complex numbers here."""
+def with_extra_jets(events: Events, counts: Array, extra: dict[str, Array]) -> Events:
+    """Add so many unmatched, untagged light jets to the end of each event."""
+    ends, extra = np.repeat(events.starts + events.counts, counts), extra | {"mask": np.True_}
+    jets = {name: np.insert(v, ends, extra.get(name, 0)) for name, v in events.jets.items()}
+    return replace(events, counts=events.counts + counts, jets=jets)
+
+
+def _with_smeared_leptons(events: Events, rng: np.random.Generator) -> Events:
     columns, n = dict(events.columns), len(events)
     columns["lepton_pt"] = columns["lepton_pt"] * (1 + _LEPTON_RESOLUTION * rng.standard_normal(n))
     columns["n_leptons"] = columns["n_leptons"] * (rng.random(n) < _LEPTON_EFFICIENCY)
-    if "met_pt" in columns:
+    if "met_pt" in columns:  # as a complex number
         met = columns["met_pt"] * np.exp(1j * columns["met_phi"])
         met += _SOFT_MET * (rng.standard_normal(n) + 1j * rng.standard_normal(n))
-        np.subtract.at(met, events.owner, jet_errors)
         columns |= {"met_pt": np.abs(met), "met_phi": np.angle(met)}
     return replace(events, columns=columns)

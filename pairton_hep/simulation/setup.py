@@ -1,16 +1,17 @@
-"""What to simulate, and the programs that do it."""
+"""What to simulate, and one job's share of it."""
 
 from __future__ import annotations
 
-import os
 import re
-import shutil
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from pairton_hep.errors import PairtonError, listing
+from pairton_hep.common.errors import PairtonError, listing
+from pairton_hep.inputs.events import Events
+from pairton_hep.inputs.truth import Quarks
+from pairton_hep.simulation.cards import Card
+from pairton_hep.simulation.installation import Installation
 from pairton_hep.topology import Topology
 
 # The damped showers bring leading-order jet multiplicities near those of the paper's NLO sample.
@@ -22,62 +23,26 @@ _DAMPED = (
 )
 DETECTORS: dict[str, tuple[str, float, tuple[str, ...]]] = {
     "paper": ("delphes_card_ATLAS.tcl", 0.4, _DAMPED),
+    "cms04": ("delphes_card_CMS.tcl", 0.4, _DAMPED),
     "atlas": ("delphes_card_ATLAS.tcl", 0.6, ()),
     "cms": ("delphes_card_CMS.tcl", 0.5, ()),
 }
 """Name to stock card, jet radius and shower settings."""
-
-
-@dataclass(frozen=True)
-class Installation:
-    """A conda environment with Delphes, Pythia 8 and its Python module."""
-
-    prefix: Path
-
-    @classmethod
-    def find(cls, prefix: Path | None = None) -> Self:
-        program = shutil.which("DelphesPythia8", path=prefix / "bin" if prefix else None)
-        if program is None:
-            raise PairtonError(
-                f"Delphes was not found{f' in {prefix}' if prefix else ''}; get it with "
-                "'conda create -p DIR -c conda-forge delphes', then give --delphes DIR"
-            )
-        return cls(Path(program).resolve().parents[1])
-
-    def run(self, program: str, *arguments: str | Path, folder: Path) -> None:
-        """Run one of its programs as if the environment were active."""
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("PYTHON")} | {
-            "PATH": f"{self.prefix / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}",
-            "PYTHIA8DATA": str(self.prefix / "share/Pythia8/xmldoc"),
-            "OMP_NUM_THREADS": "1",
-        }
-        result = subprocess.run(
-            [self.prefix / "bin" / program, *arguments],
-            cwd=folder,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-        )
-        # Delphes exits with 0 after Pythia has refused a setting or failed to start.
-        refused = re.search(
-            r"PYTHIA (Error: input string|Abort from Pythia::init).*(\n.*)?", result.stdout
-        )
-        if result.returncode or refused:
-            cause = refused or re.search(r"ERROR.*|.*\S\s*\Z", result.stdout)
-            raise PairtonError(f"{program} failed: {' '.join(cause[0].split()) if cause else ''}")
+_DECAY_SETTING = re.compile(r"\s*\d+:(on|off)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Setup:
     installation: Installation
     topology: Topology
-    card: Path
+    card: Card
     radius: float
     """Of the jets. It replaces the card's own."""
     settings: tuple[str, ...]
+    lhe: Path | None = None
+    all_events: bool = False
+    """Keep the events that have too few jets as well."""
+    large_jets: bool = False
 
     @classmethod
     def of(
@@ -87,28 +52,52 @@ class Setup:
         detector: str,
         process: tuple[str, ...] | None = None,
         extra: tuple[str, ...] = (),
+        lhe: Path | None = None,
     ) -> Self:
         """`detector` is a name or a card. `process` replaces the topology's Pythia settings."""
-        process = topology.pythia if process is None else process
-        if not process and not extra:
-            raise PairtonError(
-                f"{topology.name} has no 'pythia' key to say what to generate; add it"
-            )
-        common = ("Beams:eCM = 13000.", "Check:event = off", "Next:numberCount = 0", *process)
         if detector in DETECTORS:
-            card, radius, showers = DETECTORS[detector]
-            path = installation.prefix / "cards" / card
-            return cls(installation, topology, path, radius, (*common, *showers, *extra))
-        if not Path(detector).is_file():
+            name, radius, showers = DETECTORS[detector]
+            card = Card(installation.prefix / "cards" / name)
+        elif Path(detector).is_file():
+            card = Card(Path(detector).resolve())
+            radius, showers = card.radius, ()
+        else:
             raise PairtonError(
                 f"no detector {detector}; give a card or one of {listing(DETECTORS)}"
             )
-        finder = r"module\s+FastJetFinder\s+FastJetFinder\s*\{[^}]*?^\s*set\s+ParameterR\s+([\d.]+)"
-        if not (own := re.search(finder, Path(detector).read_text(errors="replace"), re.MULTILINE)):
-            raise PairtonError(f"{detector} must have a module FastJetFinder that sets ParameterR")
-        return cls(
-            installation, topology, Path(detector).resolve(), float(own[1]), (*common, *extra)
-        )
+        for setting in extra:
+            if re.match(r"\s*Beams:LHEF\s*=", setting, re.IGNORECASE):
+                lhe = Path(setting.partition("=")[2].strip())
+        extra = tuple(s for s in extra if not re.match(r"\s*Beams:LHEF\s*=", s, re.IGNORECASE))
+        process = topology.pythia if process is None else process
+        if lhe:  # the file has the process, the masses and the scale at which showers start
+            process, showers = tuple(filter(_DECAY_SETTING.match, process)), ()
+        elif not process and not extra:
+            raise PairtonError(
+                f"{topology.name} has no 'pythia' key to say what to generate; add it"
+            )
+        common = ("Beams:eCM = 13000.", "Check:event = off", "Next:numberCount = 0")
+        return cls(installation, topology, card, radius, (*common, *process, *showers, *extra), lhe)
 
-    def seeded(self, seed: int) -> tuple[str, ...]:
-        return (*self.settings, "Random:setSeed = on", f"Random:seed = {seed}")
+
+@dataclass(frozen=True)
+class Job:
+    events: int
+    seed: int
+    settings: tuple[str, ...]
+    """All of Pythia's."""
+    folder: Path
+    """A scratch folder, in which the programs run."""
+
+
+@dataclass(frozen=True)
+class Generated:
+    """A job's events, each with a ``weight`` column, and what is needed to normalise them."""
+
+    events: Events
+    cross_section: float
+    """In pb."""
+    sum_of_weights: float
+    """Of all collisions, also those that were not kept."""
+    collisions: int
+    quarks: Quarks | None = None

@@ -23,7 +23,6 @@ SETTINGS = (
     "SpaceShower:QEDshowerByQ = off",
 )
 JET_PT_MIN = 11.0
-USEFUL_PT_MIN = 18.0  # a softer jet seldom fluctuates up to the selection
 
 
 def record(event: Any, index: int, mother: int, rows: list[tuple[float, ...]]) -> None:
@@ -45,24 +44,33 @@ def main(job: dict[str, Any], output: str) -> None:
     finder = pythia8.SlowJet(-1, job["radius"], JET_PT_MIN, 5.0, 2, 2)
     event = pythia.event
 
-    jets, particles, counts = [], [], []
+    jets, particles, counts, weights = [], [], [], []
+    collisions, sum_of_weights = 0, 0.0
     for _ in range(job["events"]):
         if not pythia.next():
             continue
+        weight = pythia.infoPython().weight()
+        collisions, sum_of_weights = collisions + 1, sum_of_weights + weight
         finder.analyze(event)
-        if finder.sizeJet() < job["jets"] or finder.pT(job["jets"] - 1) < USEFUL_PT_MIN:
+        if finder.sizeJet() < job["jets"] or finder.pT(job["jets"] - 1) < job["softest"]:
             continue
         rows: list[tuple[float, ...]] = []
-        for index in event[3].daughterList():  # entry 3 is the first incoming parton
-            record(event, index, -1, rows)
+        for index in range(3, min(pythia.process.size(), event.size())):
+            # What the incoming partons of any hard process make; there may be two processes.
+            particle = event[index]
+            if particle.statusAbs() in (22, 23) and event[particle.mother1()].statusAbs() == 21:
+                record(event, index, -1, rows)
         for j in range(finder.sizeJet()):
             heavy = [q for i in finder.constituents(j) if (q := event[i].idAbs()) in (4, 5)]
             p = finder.p(j)
             jets.append((p.pT(), p.eta(), p.phi(), p.mCalc(), max(heavy, default=0)))
         particles += rows
+        weights.append(weight)
         counts.append((finder.sizeJet(), len(rows)))
     np.savez(
         output,
+        weights=np.array(weights),
+        totals=np.array([1e9 * pythia.infoPython().sigmaGen(), sum_of_weights, collisions]),
         jets=np.array(jets, np.float32).reshape(-1, 5),
         particles=np.array(particles, np.float64).reshape(-1, 5),
         counts=np.array(counts, np.int64).reshape(-1, 2),

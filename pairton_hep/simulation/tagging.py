@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from pairton_hep.events import Array, Events
-from pairton_hep.settings import Settings
+from pairton_hep.common.settings import Settings
+from pairton_hep.inputs.events import Array, Events
 
 _PT_EDGES = (30, 40, 55, 75, 110, 170, 300)
 _SHAPE = (3, 2, len(_PT_EDGES) + 1)  # light, c or b; central or forward; pT
@@ -40,3 +40,8 @@ class TagRates(Settings):
     def of(self, events: Events) -> Array:
         """Each jet's chance of a tag."""
         return np.array(self.rates)[_bins(events)]
+
+    def by_flavor(self, events: Events) -> Array:
+        """[light, c and b; jets]: each jet's chance of a tag, if it had that flavour."""
+        rates = np.array(self.rates).reshape(_SHAPE[0], -1)
+        return rates[:, _bins(events) % rates.shape[1]]

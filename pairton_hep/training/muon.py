@@ -1,61 +1,70 @@
-"""Muon (Jordan et al., 2024) for the hidden matrices, and AdamW for everything else.
+"""Muon (Jordan et al., 2024), the optimizer of the hidden layers' matrices.
 
-torch has a Muon of its own, but it works in bfloat16, which many CPUs only emulate, and on one
-matrix at a time, which is slow for dozens of small ones.
+torch's own Muon always works in bfloat16, which many CPUs only emulate, and on one matrix at a
+time, which is slow for dozens of small ones. This one takes the same steps.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
 
 import torch
-from torch import Tensor, nn
-
-_MOMENTUM = 0.95
-_WEIGHT_DECAY = 0.02
+from torch import Tensor
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
-    """Bring the singular values of [n, rows, columns], rows <= columns, near one."""
+    """Bring the singular values of each matrix of [n, rows, columns] near one."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalise(matrices.mT).mT
     x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
     for _ in range(5):  # Newton-Schulz steps, with Jordan's coefficients
         gram = x @ x.mT
-        x = torch.baddbmm(
-            x, torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315), x, beta=3.4445
-        )
+        polynomial = torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315)
+        x = torch.baddbmm(x, polynomial, x, beta=3.4445)
     return x
 
 
-class Optimizer:
-    def __init__(self, network: nn.Module, *, muon: bool) -> None:
-        self._matrices: dict[torch.Size, list[Tensor]] = defaultdict(list)
-        others = []
-        for parameter in network.parameters():
-            if muon and parameter.ndim == 2 and min(parameter.shape) >= 16:
-                self._matrices[parameter.shape].append(parameter)
-            else:
-                others.append(parameter)
-        self._adamw = torch.optim.AdamW(others, betas=(0.9, 0.95), weight_decay=0.01, fused=True)
-        self._momenta = [torch.stack(group).detach() * 0 for group in self._matrices.values()]
-        for parameter in network.parameters():  # a step with no gradient makes AdamW's state exist
-            parameter.grad = torch.zeros_like(parameter)
-        self.step(0.0, 0.0)
+class Muon(torch.optim.Optimizer):
+    """Nesterov momentum, orthogonalised in `dtype`.
+
+    Updates are scaled to the size of AdamW's, so that one learning rate serves both.
+    """
+
+    def __init__(
+        self,
+        matrices: Iterable[Tensor],
+        lr: float = 0.001,
+        momentum: float = 0.95,
+        weight_decay: float = 0.02,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        by_shape = defaultdict(list)
+        for matrix in matrices:
+            by_shape[matrix.shape].append(matrix)
+        defaults = {"lr": lr, "momentum": momentum, "weight_decay": weight_decay}
+        super().__init__(
+            [{"params": alike} for alike in by_shape.values()] or [{"params": []}], defaults
+        )
+        self.dtype = dtype
 
     @torch.no_grad()
-    def step(self, adamw_rate: float, muon_rate: float) -> None:
-        self._adamw.param_groups[0]["lr"] = adamw_rate
-        self._adamw.step()
-        for (shape, group), momentum in zip(self._matrices.items(), self._momenta, strict=True):
-            gradient = torch.stack([p.grad for p in group if p.grad is not None])
-            update = gradient.lerp(momentum.lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
-            update = orthogonalise(update.mT).mT if shape[0] > shape[1] else orthogonalise(update)
-            for parameter, change in zip(group, update, strict=True):
-                # This scale gives updates the size of AdamW's, so that one rate serves both.
-                parameter.mul_(1 - muon_rate * _WEIGHT_DECAY).sub_(
-                    change, alpha=muon_rate * 0.2 * max(shape) ** 0.5
-                )
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            matrices = [matrix for matrix in group["params"] if matrix.grad is not None]
+            directions = [self._nesterov(matrix, group["momentum"]) for matrix in matrices]
+            if not matrices or not group["lr"]:
+                continue
+            updates = orthogonalise(torch.stack(directions).to(self.dtype))
+            size = 0.2 * max(updates.shape[1:]) ** 0.5
+            for matrix, update in zip(matrices, updates, strict=True):
+                matrix.mul_(1 - group["lr"] * group["weight_decay"])
+                matrix.sub_(update, alpha=group["lr"] * size)
 
-    def state(self) -> dict[str, Tensor]:
-        """The live tensors: save them for a checkpoint, or copy into them to resume."""
-        adam = (tensor for state in self._adamw.state.values() for tensor in state.values())
-        return {f"optimizer.{i}": tensor for i, tensor in enumerate([*self._momenta, *adam])}
+    def _nesterov(self, matrix: Tensor, momentum: float) -> Tensor:
+        assert matrix.grad is not None
+        state = self.state[matrix]
+        if not state:
+            state["momentum"] = torch.zeros_like(matrix)
+        return matrix.grad.lerp(state["momentum"].lerp_(matrix.grad, 1 - momentum), momentum)

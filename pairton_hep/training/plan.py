@@ -8,9 +8,9 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from pairton_hep.layout import Columns
-from pairton_hep.selection import Selection
-from pairton_hep.settings import Settings
+from pairton_hep.common.settings import Settings
+from pairton_hep.inputs.selection import Selection
+from pairton_hep.options import InputOptions
 
 
 class Plan(Settings):
@@ -19,6 +19,8 @@ class Plan(Settings):
     Without `steps`, the other two default to 10 minutes and 30 epochs. A run that only `steps`
     limits is reproducible.
     """
+
+    keys_are_options = True
 
     minutes: float | None = Field(default=None, gt=0)
     steps: int | None = Field(default=None, gt=0)
@@ -30,10 +32,16 @@ class Plan(Settings):
     """Of the layers. float16 would need its gradients scaled."""
     vary: bool = False
     """Train for other tag rates, energy scales and jet cuts too."""
+    teacher: str | None = None
+    """A joint model, whose probabilities replace the true labels."""
+    own_choices: float = Field(default=0.0, ge=0, le=1)
+    """For the paper's method: the share of batches that reveal the network's own choices, right
+    or wrong, in place of the truth. The paper's appendix C suggests it."""
+    compile: bool = False
+    """Compile the pairformer's blocks, which needs a C++ compiler."""
     seed: int = Field(default=0, ge=0)
     selection: Selection = Selection()
-    tree: str | None = None
-    columns: Columns = Columns()
+    inputs: InputOptions = InputOptions()
 
 
 @dataclass

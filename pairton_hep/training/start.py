@@ -4,51 +4,88 @@ from __future__ import annotations
 
 from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from pairton_hep.errors import PairtonError
-from pairton_hep.io.weights import load_model
-from pairton_hep.model.config import ModelConfig
-from pairton_hep.model.features import jet_features
-from pairton_hep.model.joint import largest_exact
+from pairton_hep.common.errors import PairtonError
+from pairton_hep.model.config import JointConfig, NetworkConfig
+from pairton_hep.model.joint.boosted import forms
 from pairton_hep.model.network import Network
+from pairton_hep.model.search import largest_exact
+from pairton_hep.model.weights import build_network, load_model
+from pairton_hep.options import Decoder
 from pairton_hep.topology import Topology
 
 _SPARE_JETS = 4
-_PER_TOPOLOGY = (
-    "own_",
-    "pattern_head.out",
-    "embed_graphs",
-    "edge_head.out",
-    "edge_head.from_hints",
-)
+_PER_TOPOLOGY = ("own_", "pattern_head.out", "embed_graphs", "edge_head.out", "calibration")
 
 
-def fresh_network(config: ModelConfig, topology: Topology, seed: int) -> Network:
+def fresh_network(config: NetworkConfig, topology: Topology, seed: int) -> Network:
     if config.max_jets < len(topology.slots):
         raise PairtonError(f"max_jets must be at least {len(topology.slots)} for {topology.name}")
-    exact = largest_exact(topology, config.max_jets)
-    if exact >= len(topology.slots) + _SPARE_JETS:  # then the beam is not worth its cost
+    exact, slots = largest_exact(topology, config.max_jets), len(topology.slots)
+    if isinstance(config, JointConfig) and config.searched_jets:
+        config = config.updated(
+            searched_jets=max(slots, min(exact, max(config.searched_jets, slots + 2)))
+        )
+    elif exact >= slots + _SPARE_JETS:  # then the beam is not worth its cost
         config = config.updated(max_jets=exact)
     torch.manual_seed(seed)
-    return Network(config, topology)
+    return build_network(config, topology)
 
 
-def copy_of(model: str | Path, topology: Topology | None = None) -> Network:
+def with_config(network: Network, **changes: Any) -> Network:
+    """The same weights under other settings. Layers that these add start untrained."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        changed = build_network(network.config.updated(**changes), network.topology)
+    changed.load_state_dict(network.state_dict(), strict=False)
+    return changed
+
+
+def copy_of(
+    model: str | Path, topology: Topology | None = None, decoder: Decoder | None = None
+) -> Network:
     """A trained network to go on from.
 
-    Given another topology, the trunk and the heads of resonances with the same name carry over.
+    Given another topology, the trunk and all that belongs to resonances of the same name carry over.
     """
-    trained = load_model(model).network
+    trained = load_model(model, decoder).network
     if topology is None or topology == trained.topology:
         return deepcopy(trained).requires_grad_(True)
-    network = fresh_network(trained.config, topology, seed=0)
-    new = network.state_dict()
-    for name, tensor in trained.state_dict().items():
-        if name == "embed_single.0.weight":  # further inputs come last, and start with no effect
-            shared = jet_features(trained.config.paper_io)
+    config, before = trained.config, trained.topology
+    same_decay = topology.nodes == before.nodes and _own_inputs(topology) == _own_inputs(before)
+    if isinstance(config, JointConfig):
+        same_forms = same_decay and forms(topology) == forms(before)
+        config = config.updated(partial=config.partial and same_decay, large_jets=config.large_jets and same_forms)
+    network = fresh_network(config, topology, seed=0)
+    old, new = trained.state_dict(), network.state_dict()
+    for name, tensor in old.items():
+        if (
+            name == "embed_single.0.weight" and not same_decay
+        ):  # further inputs come last, and start with no effect
+            shared = tensor.shape[1] - trained.further_width
             new[name].zero_()[:, :shared] = tensor[:, :shared]
-        elif name in new and new[name].shape == tensor.shape and not name.startswith(_PER_TOPOLOGY):
-            new[name].copy_(tensor)
+        elif name in new and new[name].shape == tensor.shape:
+            if same_decay or not name.startswith(_PER_TOPOLOGY):
+                new[name].copy_(tensor)
+    if network.decoder == "iterative":
+        _copy_graphs(old, new, list(trained.topology.sizes), list(topology.sizes))
     return network
+
+
+def _own_inputs(topology: Topology) -> tuple[tuple[str, ...], ...]:
+    return topology.jet_inputs, topology.event_inputs
+
+
+def _copy_graphs(
+    old: dict[str, torch.Tensor], new: dict[str, torch.Tensor], had: list[str], has: list[str]
+) -> None:
+    """The paper's model has an output, and two embeddings, for the graph of each kind."""
+    embeddings = [state["embed_graphs.weight"].unflatten(1, (2, -1)) for state in (old, new)]
+    for kind in set(had) & set(has):
+        before, after = had.index(kind), has.index(kind)
+        embeddings[1][..., after] = embeddings[0][..., before]
+        for name in ("edge_head.out.weight", "edge_head.out.bias"):
+            new[name][after] = old[name][before]

@@ -1,4 +1,4 @@
-"""Steps and checkpoints."""
+"""Optimizer steps and checkpoints."""
 
 from __future__ import annotations
 
@@ -10,85 +10,98 @@ from typing import Any
 import torch
 import torch.distributed as distributed
 
-from pairton_hep.errors import PairtonError
-from pairton_hep.io.weights import read_tensors, write_tensors
-from pairton_hep.model.network import Network
-from pairton_hep.training.muon import Optimizer
-from pairton_hep.training.plan import Plan, Progress
+from pairton_hep.common.errors import PairtonError
+from pairton_hep.model.weights import read_tensors, write_tensors
+from pairton_hep.training.muon import Muon
+from pairton_hep.training.objectives import Objective
+from pairton_hep.training.plan import Progress
 from pairton_hep.training.validation import Score
 
 _WARM_UP, _COOL_DOWN = 0.02, 0.7  # shares of the run
-# Muon's steps keep the probabilities a few percent too high, however small its rate. So it stops
-# this much earlier, and AdamW settles the biases.
-_SETTLE = 0.1
+_NARROWEST_FOR_MUON = 16
 
 
 def _rate(fraction: float, end: float) -> float:
-    """Relative to the highest, for a schedule that reaches zero at `end`."""
+    """The learning rate relative to its peak, for a schedule that reaches zero at `end`."""
     return max(0.0, min(fraction / _WARM_UP, 1, (end - fraction) / _COOL_DOWN + 0.005))
 
 
 class RunState:
-    """All that changes during training, and its checkpoint."""
+    """All that changes during training. `identity` is what a checkpoint must match to resume."""
 
-    def __init__(
-        self, network: Network, plan: Plan, checkpoint: Path, record: dict[str, Any]
-    ) -> None:
-        self.network, self.plan, self.checkpoint = network, plan, checkpoint
-        self.identity = record | {
-            "network": [network.config.model_dump_json(), network.topology.model_dump_json()]
-        }
-        self.optimizer = Optimizer(network, muon=plan.optimizer == "muon")
-        self.best = deepcopy(network.state_dict())
+    def __init__(self, objective: Objective, checkpoint: Path, identity: dict[str, Any]) -> None:
+        self.network, self.plan = objective.network, objective.plan
+        self.checkpoint, self.identity = checkpoint, identity
+        self._muon_end = 1 - objective.bias_only_share
+        matrices, others = [], []
+        self._trained = [p for p in self.network.parameters() if p.requires_grad]
+        for parameter in self._trained:
+            hidden = parameter.ndim == 2 and min(parameter.shape) >= _NARROWEST_FOR_MUON
+            (matrices if hidden and self.plan.optimizer == "muon" else others).append(parameter)
+        self._muon = Muon(matrices, lr=0.0, dtype=getattr(torch, self.plan.precision))
+        self._adamw = torch.optim.AdamW(others, 0.0, (0.9, 0.95), weight_decay=0.01, fused=True)
+        self._create_optimizer_state()
+        self.best = deepcopy(self.network.state_dict())
         self.progress = Progress()
         if checkpoint.exists():
-            tensors, description, _ = read_tensors(checkpoint)
-            if description.get("run") != self.identity:
-                raise PairtonError(
-                    f"{checkpoint} is from another run; repeat its command, or delete it"
-                )
-            for name, tensor in self._tensors().items():
-                tensor.copy_(tensors[name])
-            self.progress = Progress(**description["progress"])
+            self._resume()
         if distributed.is_initialized():  # nobody writes a checkpoint until all have looked for one
             distributed.barrier()
 
-    def _tensors(self) -> dict[str, torch.Tensor]:
-        best = {f"best.{name}": tensor for name, tensor in self.best.items()}
-        return self.network.state_dict() | best | self.optimizer.state()
+    def _create_optimizer_state(self) -> None:
+        """A step at a rate of zero makes the tensors that a checkpoint is copied into."""
+        for parameter in self._trained:
+            parameter.grad = torch.zeros_like(parameter)
+        self._muon.step()
+        self._adamw.step()
 
-    def save(self) -> None:
-        write_tensors(
-            self.checkpoint,
-            self._tensors(),
-            {"run": self.identity, "progress": asdict(self.progress)},
+    def _tensors(self) -> dict[str, torch.Tensor]:
+        states = [*self._muon.state.values(), *self._adamw.state.values()]
+        optimizer = [tensor for state in states for tensor in state.values()]
+        return (
+            self.network.state_dict()
+            | {f"best.{name}": tensor for name, tensor in self.best.items()}
+            | {f"optimizer.{i}": tensor for i, tensor in enumerate(optimizer)}
         )
 
+    def _resume(self) -> None:
+        tensors, description, _ = read_tensors(self.checkpoint)
+        stored = description.get("run", {})
+        if differing := [key for key, value in self.identity.items() if stored.get(key) != value]:
+            raise PairtonError(
+                f"{self.checkpoint} is from another run, which differs in its {differing[0]}; "
+                "repeat that run's command, or delete the checkpoint"
+            )
+        for name, tensor in self._tensors().items():
+            tensor.copy_(tensors[name])
+        self.progress = Progress(**description["progress"])
+
+    def save(self) -> None:
+        description = {"run": self.identity, "progress": asdict(self.progress)}
+        write_tensors(self.checkpoint, self._tensors(), description, overwrite=True)
+
     def note(self, score: Score, validations: int) -> None:
+        """Keep the weights if they have the lowest validation loss so far."""
         self.progress.validations = validations
         if score.loss < self.progress.best_loss:
             self.progress.best_loss, self.progress.best_step = score.loss, self.progress.step
             self.best = deepcopy(self.network.state_dict())
 
     def step(self, events: int, epochs: float, seconds: float) -> None:
-        """Apply the gradients. Processes share their counts too, so that all stop at one step."""
-        gradients = [p.grad for p in self.network.parameters() if p.grad is not None]
+        """Apply the gradients. Processes share their counts, so that all stop at the same step."""
         if distributed.is_initialized():
-            counts = gradients[0].new_tensor([events, epochs, seconds])
-            flat = torch.cat([*(g.flatten() for g in gradients), counts])
-            distributed.all_reduce(flat)
-            for gradient, part in zip(
-                gradients, flat.split([g.numel() for g in gradients] + [3]), strict=False
-            ):
-                gradient.copy_(part.view_as(gradient) / distributed.get_world_size())
-            total, epochs, seconds = flat[-3:].tolist()
+            counts = next(self.network.parameters()).new_tensor([events, epochs, seconds])
+            distributed.all_reduce(counts)
+            total, epochs, seconds = counts.tolist()
             events, seconds = round(total), seconds / distributed.get_world_size()
-        progress, plan = self.progress, self.plan
+        progress = self.progress
         progress.step += 1
         progress.events += events
         progress.epochs += epochs
         progress.seconds += seconds
-        fraction = progress.fraction(plan)
-        torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0, foreach=True)
-        self.optimizer.step(*(plan.rate * _rate(fraction, end) for end in (1, 1 - _SETTLE)))
+        torch.nn.utils.clip_grad_norm_(self._trained, 1.0, foreach=True)
+        for optimizer, end in ((self._adamw, 1.0), (self._muon, self._muon_end)):
+            for group in optimizer.param_groups:
+                group["lr"] = self.plan.rate * _rate(progress.fraction(self.plan), end)
+            optimizer.step()
         self.network.zero_grad(set_to_none=False)

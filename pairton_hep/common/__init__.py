@@ -1,0 +1,1 @@
+"""What every part uses: errors, validated settings, threads and files."""

@@ -1,0 +1,1 @@
+"""Efficiencies, calibration and the chi-squared baseline, on events with truth."""

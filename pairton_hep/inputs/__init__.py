@@ -1,0 +1,1 @@
+"""From ntuples and awkward arrays to selected jets, leptons and truth labels."""

@@ -1,1 +1,0 @@
-"""Reading ntuples and writing friend trees."""

@@ -1,0 +1,153 @@
+"""The pairformer of AlphaFold 3 (Abramson et al., Nature 630, 493 (2024)), with RMSNorm.
+
+The algorithm numbers are those of AlphaFold 3's supplement. As there, ``s`` is the single
+representation, [tokens, batch, width], and ``z`` the pair representation, [tokens, tokens, batch,
+width]. Each operation returns an update, which `PairformerBlock` adds.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import glu, silu
+
+from pairton_hep.model.config import PaperConfig
+from pairton_hep.model.layers import Linear, RMSNorm, zeroed
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None) -> Tensor:
+    """softmax_k(q_j · k_k / √c + bias_jk) v_k, for q, k and v of [..., tokens, batch, heads, c].
+
+    It is written out because torch's fused kernels are made for long sequences. On ten jets they
+    are slower than this, and on a GPU they limit the size of the batch.
+    """
+    q, k, v = q.float(), k.float(), v.float()
+    logits = (q.unsqueeze(-4) * k.unsqueeze(-5)).sum(-1) * q.shape[-1] ** -0.5
+    weights = (logits if bias is None else logits + bias).softmax(-3)
+    return (weights[..., None] * v.unsqueeze(-5)).sum(-4).flatten(-2)
+
+
+class TriangleMultiplication(nn.Module):
+    """Algorithms 12 and 13: pair ij learns from the two other sides of each triangle ijk.
+
+    It sums a_ik b_jk over k for outgoing edges, and a_kj b_ki for incoming ones.
+    """
+
+    def __init__(self, width: int, *, incoming: bool) -> None:
+        super().__init__()
+        self.incoming = incoming
+        self.norm, self.out_norm = RMSNorm(width), RMSNorm(width)
+        self.project = Linear(width, 4 * width, bias=False)
+        self.gate = Linear(width, width)
+        self.out = zeroed(Linear(width, width, bias=False))
+
+    def forward(self, z: Tensor) -> Tensor:
+        z = self.norm(z)
+        a, b = glu(self.project(z)).float().chunk(2, -1)
+        if self.incoming:
+            product = (b[:, :, None] * a[:, None, :]).sum(0)
+        else:
+            product = (a[:, None, :] * b[None, :, :]).sum(2)
+        return self.gate(z).sigmoid() * self.out(self.out_norm(product))
+
+
+class TriangleAttention(nn.Module):
+    """Algorithms 14 and 15: pair ij attends to the pairs that share one of its jets.
+
+    Around the starting node these are the pairs ik, with a bias from jk. Around the ending node
+    they are the pairs kj, with a bias from ki.
+    """
+
+    def __init__(self, width: int, heads: int, *, ending: bool) -> None:
+        super().__init__()
+        self.heads, self.ending = heads, ending
+        self.norm = RMSNorm(width)
+        self.project = Linear(width, 3 * width, bias=False)
+        self.bias = Linear(width, heads, bias=False)
+        self.gate = Linear(width, width)
+        self.out = zeroed(Linear(width, width, bias=False))
+
+    def forward(self, z: Tensor) -> Tensor:
+        z = self.norm(z.transpose(0, 1).contiguous() if self.ending else z)
+        q, k, v = self.project(z).unflatten(-1, (3, self.heads, -1)).unbind(-3)
+        update = self.out(self.gate(z).sigmoid() * attend(q, k, v, self.bias(z)))
+        return update.transpose(0, 1) if self.ending else update
+
+
+class AttentionPairBias(nn.Module):
+    """Algorithm 24: gated attention between jets, with a bias from their pair.
+
+    With no `pair` width it is a plain transformer's attention.
+    """
+
+    def __init__(self, width: int, pair: int | None, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.norm = RMSNorm(width)
+        self.project = Linear(width, 3 * width)
+        self.bias = nn.Sequential(RMSNorm(pair), Linear(pair, heads, bias=False)) if pair else None
+        self.gate = Linear(width, width)
+        self.out = zeroed(Linear(width, width, bias=False))
+
+    def forward(self, s: Tensor, z: Tensor) -> Tensor:
+        s = self.norm(s)
+        q, k, v = self.project(s).unflatten(-1, (3, self.heads, -1)).unbind(-3)
+        attended = attend(q, k, v, self.bias(z) if self.bias else None)
+        return self.out(self.gate(s).sigmoid() * attended)
+
+
+class Transition(nn.Module):
+    """Algorithm 11: a SwiGLU layer on each pair, or on each jet."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm = RMSNorm(width)
+        self.project = Linear(width, 4 * width, bias=False)
+        self.out = zeroed(Linear(2 * width, width, bias=False))
+
+    def forward(self, x: Tensor) -> Tensor:
+        gate, value = self.project(self.norm(x)).chunk(2, -1)
+        return self.out(silu(gate) * value)
+
+
+class PairUpdate(nn.Module):
+    """The half of a pairformer block that a transformer lacks."""
+
+    def __init__(self, config: PaperConfig) -> None:
+        super().__init__()
+        self.dropout = config.dropout
+        self.outgoing = TriangleMultiplication(config.pair, incoming=False)
+        self.incoming = TriangleMultiplication(config.pair, incoming=True)
+        self.starting = TriangleAttention(config.pair, config.heads, ending=False)
+        self.ending = TriangleAttention(config.pair, config.heads, ending=True)
+        self.transition = Transition(config.pair)
+
+    def _dropped(self, update: Tensor, axis: int) -> Tensor:
+        """Dropout with one mask for all rows (axis 0) or for all columns (axis 1)."""
+        if not (self.training and self.dropout):
+            return update
+        mask = nn.functional.dropout(torch.ones_like(update.narrow(axis, 0, 1)), self.dropout)
+        return update * mask
+
+    def forward(self, z: Tensor) -> Tensor:
+        z = z + self._dropped(self.outgoing(z), 0)
+        z = z + self._dropped(self.incoming(z), 0)
+        z = z + self._dropped(self.starting(z), 0)
+        z = z + self._dropped(self.ending(z), 1)
+        return z + self.transition(z)
+
+
+class PairformerBlock(nn.Module):
+    """Algorithm 17. The paper's ablations leave out the update of the pairs, then their bias."""
+
+    def __init__(self, config: PaperConfig) -> None:
+        super().__init__()
+        self.pairs = PairUpdate(config) if config.architecture == "pairformer" else nn.Identity()
+        bias = None if config.architecture == "transformer" else config.pair
+        self.attention = AttentionPairBias(config.single, bias, config.heads)
+        self.transition = Transition(config.single)
+
+    def forward(self, s: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+        z = self.pairs(z)
+        s = s + self.attention(s, z)
+        return s + self.transition(s), z

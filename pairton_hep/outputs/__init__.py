@@ -1,0 +1,1 @@
+"""Candidates, as awkward arrays and as a friend tree."""

@@ -1,0 +1,54 @@
+"""Fit the probabilities of a trained paper model, on events that it was not trained on."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pairton_hep.model.assignments import slot_table, upload
+from pairton_hep.model.paper.calibration import Calibration
+from pairton_hep.model.paper.network import PaperNetwork
+from pairton_hep.options import Precision
+from pairton_hep.training.batches import Batch, in_batches
+
+_PRIOR = 4.0  # a Gaussian prior on the weights, which small samples need
+_ITERATIONS = 150
+
+
+@torch.no_grad()
+def _decode(network: PaperNetwork, batch: Batch, precision: Precision) -> tuple[Tensor, ...]:
+    """The calibration's two inputs, and what came out right, [batch, resonances + 1]."""
+    event = network.embed(upload(batch.inputs, network.own_mean.device), precision)
+    decoded = network.decode(event)
+    right = batch.judge(
+        slot_table(decoded.assignment, event.tables).cpu().numpy(), network.topology
+    )
+    right = np.column_stack([right, right.all(1)]).astype(np.float32)
+    resonances, whole = network.calibration_features(event, decoded)
+    return resonances.transpose(0, 1), whole, upload(right, whole.device)
+
+
+def calibrate(network: PaperNetwork, groups: list[Batch], precision: Precision) -> None:
+    network.eval()
+    batches = [batch for group in groups for batch in in_batches(group, network, 64)]
+    parts = [_decode(network, batch, precision) for batch in batches]
+    resonances, whole, right = (torch.cat(part) for part in zip(*parts, strict=True))
+    fit_calibration(network.calibration, resonances.transpose(0, 1).contiguous(), whole, right)
+
+
+def fit_calibration(model: Calibration, resonances: Tensor, whole: Tensor, right: Tensor) -> None:
+    weights = [p for p in model.requires_grad_(True).parameters() if p.ndim == 2]
+    optimizer = torch.optim.LBFGS(
+        model.parameters(), max_iter=_ITERATIONS, history_size=20, line_search_fn="strong_wolfe"
+    )
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        prob = model(resonances, whole).exp().clamp(1e-6, 1 - 1e-6)
+        total = torch.nn.functional.binary_cross_entropy(prob, right, reduction="sum")
+        total = (total + _PRIOR * sum(weight.square().sum() for weight in weights)) / len(right)
+        total.backward()
+        return total
+
+    optimizer.step(loss)

@@ -1,0 +1,264 @@
+"""A measurement of the top mass in all-hadronic events, from simulation to the fit.
+
+    python processors/delphes_top_mass.py FOLDER
+
+It simulates the samples that FOLDER lacks, which needs Delphes; or put your own there under the
+same names. It needs iminuit: pip install ".[fit]". The steps are:
+
+1. Reconstruct every sample in one pass, with a model that does not know the top mass.
+2. Take the shape of the QCD background from the pseudo-data's events without b-tags.
+3. Fit templates of the fitted top mass and of the W mass, which pins the jet energy scale.
+
+It writes histograms, templates for Combine, two plots and result.json to FOLDER.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import awkward as ak
+import hist
+import matplotlib.pyplot as plt
+import mplhep
+import numpy as np
+from coffea import processor
+from coffea.analysis_tools import Weights
+from coffea.nanoevents import BaseSchema
+from iminuit import Minuit
+from iminuit.cost import poisson_chi2
+from scipy.ndimage import gaussian_filter1d
+
+from pairton_hep import (
+    JetScale,
+    PairtonProcessor,
+    normalise,
+    plot_stack,
+    save_histograms,
+    save_templates,
+)
+
+TEMPLATE_MASSES = (157.5, 165.0, 172.5, 180.0, 187.5)
+CENTRAL = "ttbar_172.5"
+CROSS_SECTIONS = {"ttbar": 380.0, "qcd": 500_000.0, "qcd_bb": 2_000.0}  # pb, roughly
+JET_SCALE, TAG_RATE = 0.02, 0.05  # one standard deviation of each
+QCD = {"qcd": "HardQCD:all = on", "qcd_bb": "HardQCD:hardbbbar = on"}
+MASS_AXIS = hist.axis.Regular(18, 120, 255, name="mass", label="Fitted top mass [GeV]")
+W_AXIS = hist.axis.Variable([0, 74, 79, 84, 200], name="w", label="Mean W mass [GeV]")
+
+
+def sample(folder, name, collisions, seed, options, full):
+    path = folder / f"{name}.root"
+    if not path.exists():
+        mode = () if full else ("--fast", "--smeared")
+        program = Path(sys.executable).with_name("pairton-hep")
+        arguments = ["-o", path, "-n", collisions, "--seed", seed, *options, *mode]
+        subprocess.run([program, "simulate", *map(str, arguments)], check=True)
+    return {"files": {str(path.resolve()): "Delphes"}}
+
+
+def is_selected(events):
+    return (events.jet_pt > 25) & (abs(events.jet_eta) < 2.5)
+
+
+def tags(events):
+    return ak.sum(events.jet_bTag[is_selected(events)], axis=1)
+
+
+def tags_or_stand_ins(events):
+    """In an event without tags two jets, chosen by the digits of their phi, count as tagged.
+
+    So the untagged region is reconstructed as the signal region is, and QCD has the same shape.
+    """
+    draw = ak.where(is_selected(events), 1000 * events.jet_phi % 1, 2)
+    return ak.where(tags(events) == 0, ak.argsort(ak.argsort(draw)) < 2, events.jet_bTag == 1)
+
+
+def weights(events):
+    """The generator's weight, and a change in the rate at which b-jets are tagged."""
+    b_jets = events.jet_bTag[(events.jet_flavor == 5) & (events.jet_pt > 25)]
+    rate, found = 0.68, Weights(len(events))
+    varied = [
+        ak.prod(ak.where(b_jets == 1, factor, (1 - rate * factor) / (1 - rate)), axis=1)
+        for factor in (1 + TAG_RATE, 1 - TAG_RATE)
+    ]
+    found.add("generator", events.weight)
+    found.add("btag", np.ones(len(events)), *varied)
+    return found
+
+
+ANALYSIS = PairtonProcessor(
+    "ttbar-anymass",
+    fit=True,
+    tagged_b=True,
+    btag=tags_or_stand_ins,
+    weight=weights,
+    variations={"jes_up": JetScale(1 + JET_SCALE), "jes_down": JetScale(1 - JET_SCALE)},
+    event_selection=lambda events: tags(events) != 1,
+    regions={
+        "signal": lambda events, reco: is_good(reco) & (tags(events) >= 2),
+        "untagged": lambda events, reco: is_good(reco) & (tags(events) == 0),
+    },
+    binning={"fit_mass": MASS_AXIS},
+    histograms={"masses": ([MASS_AXIS, W_AXIS], lambda events, reco: [reco.fitMass, ak.mean(reco.w.mass, axis=1)])},
+)
+
+
+def is_good(reco):
+    return (reco.fitChi2 < 6) & (reco.prob > 0.03)
+
+
+def counts(out, dataset, region="signal", systematic="nominal"):
+    return out[dataset]["masses"][{"region": region, "systematic": systematic}].values()
+
+
+def smoothed(values):
+    """Taking the two masses as independent, and neighbouring bins as alike, steadies a template."""
+    return np.outer(gaussian_filter1d(values.sum(1), 1.0, mode="nearest"), values.sum(0))
+
+
+@dataclass
+class Model:
+    """The expected counts in the signal region, as a function of the fit's parameters."""
+
+    coefficients: np.ndarray
+    """In each bin, a polynomial in the top mass."""
+    shifts: dict
+    """For each systematic, the relative change of each bin by one standard deviation."""
+    qcd: np.ndarray
+
+    @classmethod
+    def of(cls, out, masses, qcd):
+        templates = np.array([counts(out, f"ttbar_{mass}") for mass in masses])
+        x = np.subtract(masses, 172.5)
+        coefficients = np.polynomial.polynomial.polyfit(x, templates.reshape(len(x), -1), min(3, len(x) - 1))
+        shifts = {}
+        for name, pair in {"jes": ("jes_up", "jes_down"), "btag": ("btagUp", "btagDown")}.items():
+            up, down = (sum(counts(out, f"ttbar_{m}", systematic=s) for m in masses) for s in pair)
+            total = np.maximum(templates.sum(0), 1e-9)
+            shifts[name] = ((up - down) / 2 / total).ravel()
+        return cls(coefficients, shifts, (qcd / qcd.sum()).ravel())
+
+    def signal(self, mass, jes=0.0, btag=0.0):
+        nominal = np.polynomial.polynomial.polyval(mass - 172.5, self.coefficients).clip(min=1e-6)
+        return nominal * np.exp(jes * self.shifts["jes"] + btag * self.shifts["btag"])
+
+    def fit(self, observed, constraints=(0.0, 0.0)):
+        """The nuisance parameters are in standard deviations, around `constraints`."""
+
+        def cost(mass, strength, background, jes, btag):
+            expected = strength * self.signal(mass, jes, btag) + background * self.qcd
+            return poisson_chi2(observed.ravel(), expected) + (jes - constraints[0]) ** 2 + (btag - constraints[1]) ** 2
+
+        minuit = Minuit(cost, mass=172.5, strength=1, background=0.2 * observed.sum(), jes=0, btag=0)
+        minuit.limits["mass"] = TEMPLATE_MASSES[0], TEMPLATE_MASSES[-1]
+        minuit.limits["strength", "background"] = 0, None
+        return minuit.migrad().hesse()
+
+
+def pseudo_experiments(model, expected, true_mass, number, rng):
+    """The fitted masses and their pulls, for Poisson draws of an independent sample."""
+    fits = [model.fit(rng.poisson(expected), rng.standard_normal(2)) for _ in range(number)]
+    masses, errors = np.array([(fit.values["mass"], fit.errors["mass"]) for fit in fits]).T
+    return masses, (masses - true_mass) / errors
+
+
+def plot_closure(results, pulls, path):
+    with plt.style.context([mplhep.style.CMS, {"font.size": 15}]):
+        figure, (left, right) = plt.subplots(1, 2, figsize=(12.8, 5.2), layout="constrained")
+        true = [result["true_mass"] for result in results]
+        left.axline((172.5, 172.5), slope=1, color="grey", linewidth=1)
+        left.errorbar(true, [r["mean_mass"] for r in results], [r["error"] for r in results], fmt="o")
+        left.set(xlabel="True top mass [GeV]", ylabel="Mean fitted mass [GeV]")
+        for mass, these in zip(true, pulls, strict=True):
+            label = f"{mass} GeV: {these.mean():.2f} ± {these.std():.2f}"
+            mplhep.histplot(np.histogram(these, 16, (-4, 4)), label=label, ax=right, yerr=False)
+        right.set(xlabel="Pull", ylabel="Pseudo-experiments", ylim=(0, 1.4 * right.get_ylim()[1]))
+        right.legend(fontsize=13)
+        figure.savefig(path, dpi=100)
+
+
+def plot_post_fit(model, fit, observed, path):
+    def histogram(values, varied=None):
+        names = {"nominal": values} | (varied or {})
+        found = hist.Hist(hist.axis.StrCategory(names, name="systematic"), MASS_AXIS, storage="weight")
+        found.view().value = [v.reshape(len(MASS_AXIS), -1).sum(1) for v in names.values()]
+        found.view().variance = found.values() * (varied is None)
+        return {"mass": found}
+
+    def signal(**changes):
+        values = {name: fit.values[name] + changes.get(name, 0) for name in ("mass", "jes", "btag")}
+        return fit.values["strength"] * model.signal(**values)
+
+    shifted = {name: signal(**{name: fit.errors[name]}) for name in ("jes", "btag")}
+    qcd = fit.values["background"] * model.qcd
+    stack = {
+        "data": histogram(observed),
+        "qcd": histogram(qcd, {"rate": qcd + fit.errors["background"] * model.qcd}),
+        "ttbar": histogram(signal(), shifted),
+    }
+    figure = plot_stack(stack, "mass", data="data", samples={"qcd": "QCD", "ttbar": r"$t\bar{t}$"})
+    result = f"$m_t$ = {fit.values['mass']:.1f} ± {fit.errors['mass']:.1f} GeV"
+    figure.axes[0].set_title(f"Pseudo-data: {result}", fontsize=15)
+    figure.savefig(path, dpi=100)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--collisions", type=int, default=40_000, help="in each signal sample")
+    parser.add_argument("--full", action="store_true", help="run Delphes, not the fast mode")
+    parser.add_argument("--data-masses", type=float, nargs="+", default=[169.0, 177.0])
+    parser.add_argument("--luminosity", type=float, default=15.0, help="in 1/pb")
+    parser.add_argument("--toys", type=int, default=200)
+    parser.add_argument("--workers", type=int, default=2)
+    arguments = parser.parse_args()
+    folder, size = arguments.folder, arguments.collisions
+    folder.mkdir(parents=True, exist_ok=True)
+
+    fileset = {}
+    for seed, (name, process) in enumerate(QCD.items()):
+        options = ("--background", "--pythia", process, "--pythia", "PhaseSpace:pTHatMin = 130")
+        fileset[name] = sample(folder, name, 2 * size, seed, options, arguments.full)
+    for mass in (*TEMPLATE_MASSES, *arguments.data_masses):
+        options = ("--pythia", f"6:m0 = {mass}")
+        fileset[f"ttbar_{mass}"] = sample(folder, f"ttbar_{mass}", size, int(10 * mass), options, arguments.full)
+    executor = processor.FuturesExecutor(workers=arguments.workers, status=False)
+    out = processor.Runner(executor, schema=BaseSchema)(fileset, processor_instance=ANALYSIS)
+    cross_sections = {name: CROSS_SECTIONS.get(name, CROSS_SECTIONS["ttbar"]) for name in fileset}
+    out = normalise(out, cross_sections, arguments.luminosity)
+    save_histograms(out, folder / "histograms.root")
+    save_templates(out, "fit_mass", folder / "templates.root")
+
+    rng, results, pulls = np.random.default_rng(0), [], []
+    for true_mass in arguments.data_masses:
+        dataset = f"ttbar_{true_mass}"
+        # Too few of all simulated QCD events have two tags, so the signal region's are b pairs.
+        expected = counts(out, dataset) + counts(out, "qcd_bb")
+        untagged = counts(out, dataset, "untagged") + counts(out, "qcd", "untagged")
+        background = smoothed((untagged - counts(out, CENTRAL, "untagged")).clip(min=1e-3))
+        model = Model.of(out, TEMPLATE_MASSES, background)
+        observed = rng.poisson(expected)
+        fit = model.fit(observed)
+        masses, these = pseudo_experiments(model, expected, true_mass, arguments.toys, rng)
+        pulls.append(these)
+        results.append(
+            {
+                "true_mass": true_mass,
+                "mass": fit.values["mass"],
+                "error": fit.errors["mass"],
+                "mean_mass": masses.mean(),
+                "pull_mean": these.mean(),
+                "pull_width": these.std(),
+            }
+        )
+        print(", ".join(f"{name} {value:.2f}" for name, value in results[-1].items()))
+    plot_post_fit(model, fit, observed, folder / "top_mass.png")
+    plot_closure(results, pulls, folder / "closure.png")
+    (folder / "result.json").write_text(json.dumps(results, indent=1))
+
+
+if __name__ == "__main__":
+    main()
