@@ -147,7 +147,7 @@ class Options(InputOptions):
     decoder: Decoder | None = declare(
         None, "The method: joint is ours, and the default; iterative is the paper's."
     )
-    device: str = declare("auto", "auto takes a GPU if torch can use one.", "auto|cpu|cuda")
+    device: str = declare("auto", "auto takes a GPU if there is a usable one.", "auto|cpu|cuda")
     precision: Precision = declare(
         "float32",
         "Of the layers. The shorter ones need hardware that has them, and move a few results.",

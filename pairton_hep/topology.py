@@ -288,7 +288,7 @@ class Topology(Settings):
         return position if parent is None else self.root_of(parent)
 
     def symmetries(self, kind: str) -> list[tuple[int, ...]]:
-        """The orders of a kind's slots that give the same resonance: for a top, (b q q') and (b q' q)."""
+        """The orders of slots that give the same resonance: for a top, (b q q') and (b q' q)."""
         blocks, start = [], 0
         for name in self.decay(kind):
             if name in JETS or name in self.sizes:

@@ -59,12 +59,16 @@ def weights(corrections, events):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("files", nargs="+", help="simulated top pairs")
     parser.add_argument("--data", nargs="*", default=[])
     parser.add_argument("--tagger", required=True)
     parser.add_argument("--working-point", type=float, required=True)
-    parser.add_argument("--corrections", default=Path(__file__).with_name("example_corrections.json"))
+    parser.add_argument(
+        "--corrections", default=Path(__file__).with_name("example_corrections.json")
+    )
     parser.add_argument("--cross-section", type=float, default=405.0, help="in pb")
     parser.add_argument("--luminosity", type=float, default=1000.0, help="in 1/pb")
     arguments = parser.parse_args()
@@ -82,9 +86,16 @@ def main():
             "jes_up": partial(varied_jets, corrections, 1),
             "jes_down": partial(varied_jets, corrections, -1),
         },
-        regions={"all": lambda events, reco: reco.prob > 0, "sure": lambda events, reco: reco.prob > 0.3},
+        regions={
+            "all": lambda events, reco: reco.prob > 0,
+            "sure": lambda events, reco: reco.prob > 0.3,
+        },
         histograms={"b_pt": (b_pt, lambda events, reco: events.Jet.pt[reco.lep_top.bJetIdx])},
-        binning={"top_mass": hist.axis.Regular(15, 100, 400, name="mass", label="Hadronic top mass [GeV]")},
+        binning={
+            "top_mass": hist.axis.Regular(
+                15, 100, 400, name="mass", label="Hadronic top mass [GeV]"
+            )
+        },
     )
     data = "data" if arguments.data else None
     fileset = {"ttbar": arguments.files} | ({data: arguments.data} if data else {})

@@ -102,7 +102,12 @@ ANALYSIS = PairtonProcessor(
         "untagged": lambda events, reco: is_good(reco) & (tags(events) == 0),
     },
     binning={"fit_mass": MASS_AXIS},
-    histograms={"masses": ([MASS_AXIS, W_AXIS], lambda events, reco: [reco.fitMass, ak.mean(reco.w.mass, axis=1)])},
+    histograms={
+        "masses": (
+            [MASS_AXIS, W_AXIS],
+            lambda events, reco: [reco.fitMass, ak.mean(reco.w.mass, axis=1)],
+        )
+    },
 )
 
 
@@ -133,7 +138,9 @@ class Model:
     def of(cls, out, masses, qcd):
         templates = np.array([counts(out, f"ttbar_{mass}") for mass in masses])
         x = np.subtract(masses, 172.5)
-        coefficients = np.polynomial.polynomial.polyfit(x, templates.reshape(len(x), -1), min(3, len(x) - 1))
+        coefficients = np.polynomial.polynomial.polyfit(
+            x, templates.reshape(len(x), -1), min(3, len(x) - 1)
+        )
         shifts = {}
         for name, pair in {"jes": ("jes_up", "jes_down"), "btag": ("btagUp", "btagDown")}.items():
             up, down = (sum(counts(out, f"ttbar_{m}", systematic=s) for m in masses) for s in pair)
@@ -150,9 +157,15 @@ class Model:
 
         def cost(mass, strength, background, jes, btag):
             expected = strength * self.signal(mass, jes, btag) + background * self.qcd
-            return poisson_chi2(observed.ravel(), expected) + (jes - constraints[0]) ** 2 + (btag - constraints[1]) ** 2
+            return (
+                poisson_chi2(observed.ravel(), expected)
+                + (jes - constraints[0]) ** 2
+                + (btag - constraints[1]) ** 2
+            )
 
-        minuit = Minuit(cost, mass=172.5, strength=1, background=0.2 * observed.sum(), jes=0, btag=0)
+        minuit = Minuit(
+            cost, mass=172.5, strength=1, background=0.2 * observed.sum(), jes=0, btag=0
+        )
         minuit.limits["mass"] = TEMPLATE_MASSES[0], TEMPLATE_MASSES[-1]
         minuit.limits["strength", "background"] = 0, None
         return minuit.migrad().hesse()
@@ -170,7 +183,9 @@ def plot_closure(results, pulls, path):
         figure, (left, right) = plt.subplots(1, 2, figsize=(12.8, 5.2), layout="constrained")
         true = [result["true_mass"] for result in results]
         left.axline((172.5, 172.5), slope=1, color="grey", linewidth=1)
-        left.errorbar(true, [r["mean_mass"] for r in results], [r["error"] for r in results], fmt="o")
+        left.errorbar(
+            true, [r["mean_mass"] for r in results], [r["error"] for r in results], fmt="o"
+        )
         left.set(xlabel="True top mass [GeV]", ylabel="Mean fitted mass [GeV]")
         for mass, these in zip(true, pulls, strict=True):
             label = f"{mass} GeV: {these.mean():.2f} ± {these.std():.2f}"
@@ -183,7 +198,9 @@ def plot_closure(results, pulls, path):
 def plot_post_fit(model, fit, observed, path):
     def histogram(values, varied=None):
         names = {"nominal": values} | (varied or {})
-        found = hist.Hist(hist.axis.StrCategory(names, name="systematic"), MASS_AXIS, storage="weight")
+        found = hist.Hist(
+            hist.axis.StrCategory(names, name="systematic"), MASS_AXIS, storage="weight"
+        )
         found.view().value = [v.reshape(len(MASS_AXIS), -1).sum(1) for v in names.values()]
         found.view().variance = found.values() * (varied is None)
         return {"mass": found}
@@ -206,7 +223,9 @@ def plot_post_fit(model, fit, observed, path):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--collisions", type=int, default=40_000, help="in each signal sample")
     parser.add_argument("--full", action="store_true", help="run Delphes, not the fast mode")
@@ -224,7 +243,9 @@ def main():
         fileset[name] = sample(folder, name, 2 * size, seed, options, arguments.full)
     for mass in (*TEMPLATE_MASSES, *arguments.data_masses):
         options = ("--pythia", f"6:m0 = {mass}")
-        fileset[f"ttbar_{mass}"] = sample(folder, f"ttbar_{mass}", size, int(10 * mass), options, arguments.full)
+        fileset[f"ttbar_{mass}"] = sample(
+            folder, f"ttbar_{mass}", size, int(10 * mass), options, arguments.full
+        )
     executor = processor.FuturesExecutor(workers=arguments.workers, status=False)
     out = processor.Runner(executor, schema=BaseSchema)(fileset, processor_instance=ANALYSIS)
     cross_sections = {name: CROSS_SECTIONS.get(name, CROSS_SECTIONS["ttbar"]) for name in fileset}

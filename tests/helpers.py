@@ -31,7 +31,9 @@ SCRIPTS = Path(sysconfig.get_path("scripts"))
 TTBAR = Topology.load("ttbar")
 CPU = torch.device("cpu")
 SMALL_PAPER = PaperConfig(single=16, pair=8, blocks=1)
-TINY = JointConfig(single=8, pair=8, blocks=2, candidate=8, second_look=16, shortlist=4, max_jets=9)
+TINY = JointConfig(
+    single=8, pair=8, blocks=2, candidate=8, second_look=16, shortlist=4, rerank_above=0, max_jets=9
+)
 
 
 def read_jets(path, stop=None):

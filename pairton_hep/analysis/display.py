@@ -68,9 +68,8 @@ class _Event:
         """Jets with an area that follows their pT, each with its index and its true origin."""
         events, passing = self.answer.events, self.answer.selected.passing
         names = ["", *_true_names(self.answer.topology)]
-        for jet in np.flatnonzero(
-            (self.jets["pt"] > 0) & np.isfinite(self.jets["eta"] + self.jets["phi"])
-        ):
+        real = (self.jets["pt"] > 0) & np.isfinite(self.jets["eta"] + self.jets["phi"])
+        for jet in np.flatnonzero(real).tolist():
             color = ("C3" if self.jets["btag"][jet] else "dimgrey") if passing[jet] else "none"
             size = 4 * min(self.jets["pt"][jet], 600)
             ax.scatter(
@@ -90,7 +89,7 @@ class _Event:
         ):
             ax.scatter(eta, phi, s=200, marker=marker, color="C2", zorder=3)
         if (large := events.large_jets) is not None:
-            for index in np.flatnonzero(large.jets["pt"] > 0):
+            for index in np.flatnonzero(large.jets["pt"] > 0).tolist():
                 self._circle(ax, index, edgecolor="silver", linestyle=":")
         reach = max(3.0, 0.6 + np.abs(self.jets["eta"][passing]).max(initial=0))
         ax.set(xlim=(-reach, reach), ylim=(-3.5, 3.5), xlabel=r"$\eta$", ylabel=r"$\phi$")
@@ -105,7 +104,8 @@ class _Event:
 
     def draw_assignment(self, ax: Any, answer: Assignments) -> str:
         """Each resonance's own edges, as in the paper's graphs. Returns their masses as text."""
-        topology, masses = answer.topology, []
+        topology = answer.topology
+        masses: list[str] = []
         points: dict[int, set[Point]] = {}
         for position, node in reversed(topology.with_jets.items()):
             style = {"color": _color(node.kind, topology), "linewidth": 2.5}

@@ -120,7 +120,9 @@ def _sums(entries: Entries) -> dict[str, tuple[list[Any], Array]]:
 
     final = np.flatnonzero(reached[-1])
     regions = np.stack([inside[final] for inside in entries.regions.values() or [reached[-1]]], 1)
-    by_region = (both[:, final, :, None] * regions[:, None]).reshape(2, len(final), -1)
+    by_region = (both[:, final, :, None] * regions[:, None]).reshape(
+        2, len(final), weights.shape[1] * regions.shape[1]
+    )
     region_axes = [category_axis("region", list(entries.regions))] if entries.regions else []
     first = (2, weights.shape[1], *(len(axis) for axis in region_axes))
     if entries.regions:
@@ -138,7 +140,7 @@ def _sums(entries: Entries) -> dict[str, tuple[list[Any], Array]]:
 
 
 def fill(nominal: Entries, variations: Iterable[Entries]) -> dict[str, Any]:
-    """Histograms whose first axis has ``nominal``, the weight variations, then the jet variations."""
+    """Histograms whose first axis has ``nominal``, the weight variations, then the jets' ones."""
     names, parts = [], []
     for entries in chain([nominal], variations):
         names += [entries.name if name == NOMINAL else name for name in entries.weights]

@@ -101,7 +101,8 @@ class PairtonProcessor(processor.ProcessorABC):
         }
         if unknown := set(self.binning) - set(standard):
             raise PairtonError(
-                f"{option('binning')}: no histogram {listing(unknown)}; there are {listing(standard)}"
+                f"{option('binning')}: no histogram {listing(unknown)}; "
+                f"there are {listing(standard)}"
             )
         own = {name: axes for name, (axes, _) in self.histograms.items()}
         return standard | {name: (axis,) for name, axis in self.binning.items()} | own
@@ -288,7 +289,8 @@ class PairtonProcessor(processor.ProcessorABC):
         }
         if not all(np.isfinite(values).all() for values in weights.values()):
             raise PairtonError(
-                f"some event weights are not finite; give {option('weight')} a function that mends them"
+                f"some event weights are not finite; "
+                f"give {option('weight')} a function that mends them"
             )
         return weights
 

@@ -52,7 +52,7 @@ class View:
         *,
         whole_sample: bool,
     ) -> View:
-        """The user's own collections become ``events.Jet``, ``events.FatJet`` and ``events.MET``."""
+        """The user's collections become ``events.Jet``, ``events.FatJet`` and ``events.MET``."""
         given = {key: rule(events) for key, rule in rules.items() if key != "btag"}
         view = cls(
             events, options, topology, rules.get("btag"), given.pop("leptons", None), whole_sample
@@ -95,7 +95,7 @@ class View:
 
     @cached_property
     def _jets_with_all_fields(self) -> ak.Array:
-        """The user's collection itself if it is in GeV; else its fields with kinematics that are."""
+        """The user's collection itself if it is in GeV; else a copy with kinematics in GeV."""
         collection = self.reader.jets.collection
         jets = self.table.arrays.get(collection.name)
         if jets is not None and set(KINEMATICS) <= set(jets.fields) and self.options.unit == "GeV":
@@ -111,7 +111,7 @@ class View:
     def varied(self, name: str, variation: Variation, *, shown: bool) -> tuple[View, Events]:
         """The view and the flat events under a variation.
 
-        Unless the events will be `shown` to a function of the user's, only the flat ones are varied.
+        Unless the events will be `shown` to a user's function, only the flat ones are varied.
         """
         simple = isinstance(variation, JetScale | JetResolution)
         try:
@@ -123,7 +123,8 @@ class View:
         changes = dict(change) if isinstance(change, Mapping) else {"jets": change}
         if unknown := set(changes) - {"jets", "fatjets", "met", "leptons"}:
             raise PairtonError(
-                f"the variation {name} may give jets, fatjets, met and leptons, not {listing(unknown)}"
+                f"the variation {name} may give jets, fatjets, met and leptons, "
+                f"not {listing(unknown)}"
             )
         jets, leptons = changes.pop("jets", 1.0), changes.pop("leptons", self.leptons)
 
@@ -151,7 +152,8 @@ class View:
         if {field.lower() for field in jets.fields} <= {*_SCALED_FIELDS, *KINEMATICS, "rho", "tau"}:
             if not self._same_jets(jets):
                 raise PairtonError(
-                    f"the variation {name} changes the jets' order, so it must return their b-tags too"
+                    f"the variation {name} changes the jets' order, "
+                    "so it must return their b-tags too"
                 )
             bare, jets = jets, self._jets_with_all_fields
             for field in ("pt", "mass"):
@@ -257,7 +259,7 @@ def _is_real(events: Events) -> Array:
 
 
 def _scaled(events: Events, factor: Any) -> tuple[Events, Array]:
-    """The events with scaled jets and the missing momentum that follows; each jet's change in pT."""
+    """The events with their jets scaled and the missing momentum to match; each change in pT."""
     factor = np.where(_is_real(events), factor, 1).astype(np.float32)
     pt, mass = (events.jets[name] * factor for name in ("pt", "mass"))
     change = np.nan_to_num(pt - events.jets["pt"], posinf=0, neginf=0)

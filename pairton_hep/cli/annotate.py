@@ -118,7 +118,8 @@ def _report(summary: Summary, target: str | Path, device: str) -> None:
             say(f"  {count:,} {_REASONS[str(flag.name)]} (Reco_status & {flag.value}).")
     share = summary.tagged / max(summary.jets, 1)
     say(
-        f"  Read:    tree {result.input_tree} ({summary.family}), jets {options['jets']}, in {options['unit']}"
+        f"  Read:    tree {result.input_tree} ({summary.family}), "
+        f"jets {options['jets']}, in {options['unit']}"
     )
     say(f"  b-tags:  {summary.tagger}; {share:.1%} of {summary.jets:,} selected jets are tagged")
     say(f"  Cuts:    {'; '.join(summary.cuts)}")

@@ -19,4 +19,7 @@ from pairton_hep.cli import calibrate, common, display, evaluate, export, plot, 
 )
 @click.version_option(package_name="pairton-hep")
 def main() -> None:
-    """Plot, display, evaluate, calibrate, train, simulate and export. To reconstruct events, use pairton-annotate."""
+    """Plot, display, evaluate, calibrate, train, simulate and export.
+
+    To reconstruct events, use pairton-annotate.
+    """

@@ -18,7 +18,8 @@ from pairton_hep.common.errors import PairtonError
     "-n",
     "--events",
     type=common.COUNT,
-    help="Collisions to generate. Those with too few jets are not kept.  [default: 10000; with --lhe, all]",
+    help="Collisions to generate. Those with too few jets are not kept.  "
+    "[default: 10000; with --lhe, all]",
 )
 @click.option(
     "--topology",
@@ -136,7 +137,8 @@ def simulate(
         else:
             made = run.simulate_full(setup, output, counted, overwrite=overwrite)
     common.say(
-        f"Wrote {output}: {made['kept']:,} events of {made['generated']:,} generated, with seed {seed}."
+        f"Wrote {output}: {made['kept']:,} events of {made['generated']:,} generated, "
+        f"with seed {seed}."
     )
     common.say(
         f"  Cross-section {made['cross_section_pb']:.4g} pb, for a sum of weights of "

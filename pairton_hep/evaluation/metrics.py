@@ -16,6 +16,7 @@ from pairton_hep.outputs.candidates import Kind
 
 PT_EDGES = (0, 100, 200, 300, 400, 500, 700, 1500)
 BOOSTED_PT = 500
+_KINDS = {Kind.RESOLVED: "resolved", Kind.SEMI_MERGED: "semi-merged", Kind.MERGED: "merged"}
 
 
 def rate(passed: int, total: int) -> dict[str, Any]:
@@ -72,12 +73,11 @@ def reliability(outcome: Outcome) -> list[dict[str, Any]]:
 
 def by_kind_of_candidate(kinds: Mapping[str, Outcome]) -> dict[str, Outcome]:
     """The same, with the resolved, semi-merged and merged candidates apart if there are any."""
-    result = {}
+    result: dict[str, Any] = {}
     for name, outcome in kinds.items():
         present = np.unique(outcome.kind[outcome.given])
         if present.any():
-            for kind in map(Kind, present):
-                result[f"{name}, {kind.name.lower().replace('_', '-')}"] = outcome.of_kind(kind)
+            result |= {f"{name}, {_KINDS[kind]}": outcome.of_kind(kind) for kind in present}
         elif len(present):
             result[name] = outcome
     return result

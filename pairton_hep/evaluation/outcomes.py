@@ -57,7 +57,7 @@ class Outcomes:
     jets: Array
     """[selected events]: the number of selected jets."""
     true_mass: Array
-    """[selected events]: the mass of the matched jets and the leptons; NaN unless all are matched."""
+    """[selected events]: the mass of the matched jets and leptons; NaN unless fully matched."""
     matched: dict[str, Array]
     """For `EVENT` and each kind: [selected events], how many true ones could be found."""
     methods: dict[str, dict[str, Outcome]]
@@ -158,7 +158,8 @@ def evaluate(
     if not (first := next(chunks, None)) or not is_selected(first).any():
         raise PairtonError(
             f"no event has {len(topology.slots)} selected jets and {min_btags} b-tags"
-            f"{' and one lepton' if topology.leptons else ''}; loosen the cuts or {option('min_btags')}"
+            f"{' and one lepton' if topology.leptons else ''}; "
+            f"loosen the cuts or {option('min_btags')}"
         )
     chi2 = ChiSquared.calibrated(pairton.model.network, first)
     plain = replace(

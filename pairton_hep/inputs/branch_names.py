@@ -40,6 +40,10 @@ class Collection:
                 return column
         return None
 
+    @property
+    def has_direction(self) -> bool:
+        return any(map(self.find, ("phi", "py", "sin_phi")))
+
     def need(self, *fields: str) -> str:
         """The column of the first of these fields that exists."""
         for field in fields:
@@ -65,7 +69,7 @@ class BranchNames:
 
     def find(self, name: str, collection: Collection | None = None) -> str | None:
         """A column by its field name in a collection, or by its full name in any spelling."""
-        if collection and (column := collection.find(name)):
+        if collection and (column := collection.fields.get(name) or collection.find(name)):
             return column
         return name if name in self.columns else self._simplified.get(simplified(name))
 
@@ -109,7 +113,7 @@ class BranchNames:
             return usual
         jets = [name for name in self.prefixes if "jet" in name.lower()]
         jets = [name for name in jets if name.rpartition(".")[0] not in jets]  # Jet.ActiveArea_pt
-        jets = [name for name in jets if self._has_direction(name)]
+        jets = [name for name in jets if self.collection(name, "jets").has_direction]
         likely = [name for name in jets if not families.NOT_SMALL_JETS.search(name)]
         if len(likely) == 1:
             return self.collection(likely[0], "jets")
@@ -118,10 +122,6 @@ class BranchNames:
         raise PairtonError(
             f"choose the jets with {option('jets')}, from {listing(jets or self.prefixes)}"
         )
-
-    def _has_direction(self, name: str) -> bool:
-        collection = self.starting_with(self.prefixes[name])
-        return bool(collection.find("phi") or collection.find("py") or collection.find("sin_phi"))
 
     def counter(self, collection: Collection) -> str | None:
         """The column that counts a collection's objects, such as ``njet`` or ``jet_n``."""

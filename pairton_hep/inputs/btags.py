@@ -47,10 +47,7 @@ class Tagger:
         wanted = options.btag
         if wanted is not None and wanted.lower() == "none":
             return cls(None, None, None)
-        if wanted is None:
-            column = usual_tag(jets)
-        else:
-            column = names.find(wanted, jets)
+        column = usual_tag(jets) if wanted is None else names.find(wanted, jets)
         if column is None:
             problem = f"no branch {wanted}; " if wanted else ""
             raise PairtonError(problem + advice(jets, offer()))

@@ -147,7 +147,7 @@ def delta_r(eta1: Array, phi1: Array, eta2: Array, phi2: Array) -> Array:
 
 
 def pairs_within(first: Events, second: Events, radius: float) -> tuple[Array, Array]:
-    """The flat positions of each object of `first` and of `second` that are nearer than `radius`."""
+    """The flat positions of the objects of `first` and `second` that are nearer than `radius`."""
     sizes = first.counts[second.owner]
     j = np.repeat(np.arange(len(sizes)), sizes)
     i = np.arange(len(j)) + np.repeat(first.starts[second.owner] - np.cumsum(sizes) + sizes, sizes)

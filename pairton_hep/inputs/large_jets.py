@@ -41,7 +41,7 @@ class LargeJetReader:
         stored = stored[:, :, 0] if stored.ndim == 3 else stored
         if not stored.fields:
             return self._scale * per_object(stored, jets.counts, column)
-        # Delphes stores the groomed jet as a TLorentzVector, and leaves it zero if not asked for it.
+        # Delphes stores the groomed jet as a TLorentzVector, which is zero if grooming was off.
         if "fP" in stored.fields:
             parts = [stored["fP", f"f{axis}"] for axis in "XYZ"] + [stored["fE"]]
         else:
@@ -55,7 +55,7 @@ class LargeJetReader:
                 return self.reader.column(fetch, column, jets)
             return np.full(len(jets.owner), np.nan)
 
-        if column := self.collection.find("taus"):
+        if (column := self.collection.find("taus")) and fetch(column).ndim == 3:
             table = ak.to_numpy(ak.flatten(fetch(column), axis=1)).reshape(-1, 5)
             tau1, tau2, tau3 = table[:, :3].T
         elif self.collection.find("tau1"):

@@ -33,7 +33,7 @@ class LeptonReader:
             found = [names.collection(name, "leptons") for name in options.leptons]
         else:
             usual = filter(None, map(names.first_of, names.family.leptons))
-            found = [c for c in usual if (c.find("eta") and c.find("phi")) or c.find("pz")]
+            found = [c for c in usual if c.has_direction and (c.find("eta") or c.find("pz"))]
         readers = [ObjectReader(names, c, options.unit, "lepton") for c in found]
         cuts = [Cut.parse(text) for text in options.lepton_cut]
         for cut in cuts:

@@ -121,7 +121,7 @@ class ObjectReader:
             if (filled := self._filled_slots(fetch, first, objects)) is not None:
                 momenta["pt"] = np.where(filled, momenta["pt"], np.float32(0))
             if self.what != "lepton" or np.count_nonzero(momenta["pt"] > 0) >= _FEWEST_PADDED:
-                check_unit(momenta["pt"], self.pt_column, self.unit)
+                check_unit(momenta["pt"][abs(momenta["eta"]) < 10], self.pt_column, self.unit)
             if self.what != "lepton":
                 self._check_same_unit(momenta, columns[fourth])
         return objects.with_jets(**momenta)
@@ -132,7 +132,7 @@ class ObjectReader:
             return self.column(fetch, mask, objects) != 0
         counts = objects.counts
         padded = isinstance(pt.type.content, ak.types.RegularType) or pt.ndim == 1
-        padded |= len(counts) >= _FEWEST_PADDED and counts.min() == counts.max()
+        padded |= len(counts) >= _FEWEST_PADDED and 0 < counts.min() == counts.max()
         if padded and (counter := self.names.counter(self.collection)):
             filled = per_event(fetch(counter), len(counts), counter)
             return positions(counts) < np.repeat(filled, counts)
@@ -140,8 +140,8 @@ class ObjectReader:
 
     def _check_same_unit(self, momenta: dict[str, Array], column: str) -> None:
         """A jet's mass is about a tenth of its pT, or else zero up to rounding."""
-        pt, mass = momenta["pt"][:5_000], momenta["mass"][:5_000]
-        ratio = (mass / pt)[np.isfinite(mass / pt) & (pt > 0)]
+        pt, eta, mass = (momenta[name][:5_000] for name in ("pt", "eta", "mass"))
+        ratio = (mass / pt)[np.isfinite(mass / pt) & (pt > 0) & (abs(eta) < 10)]
         if len(ratio):
             low, median, high = np.quantile(ratio, [0.1, 0.5, 0.9])
             if median > 20 or median < -0.9 or 1e-5 < low <= high < 4e-4:

@@ -186,7 +186,7 @@ def select(
     for value in np.flatnonzero(np.bincount(key)[1:]) + 1:
         rows = np.flatnonzero(key == value)
         jets = _sort(events, positions[starts[rows, None] + np.arange(value // 2)])[:, :max_jets]
-        alike.setdefault((jets.shape[1], value % 2), []).append((rows, jets))
+        alike.setdefault((jets.shape[1], int(value) % 2), []).append((rows, jets))
     groups = []
     for (_, with_large), parts in alike.items():
         rows, jets = map(np.concatenate, zip(*parts, strict=True))

@@ -38,6 +38,7 @@ def check_unweighted(names: BranchNames, fetch: Fetch) -> None:
     if names.family.has_other_weights or any(map(names.find, names.family.weights)):
         return
     alike = [c for c in names.columns if families.WEIGHT_LIKE.search(c) and fetch(c).ndim == 1]
+    alike = [c for c in alike if c.removeprefix("n") == c or c[1:] not in names.columns]  # counters
     if alike:
         raise PairtonError(
             f"choose the event weight with {option('weight')}, from {listing(alike)}; or use "

@@ -1,6 +1,6 @@
 """Convert between the forms of an assignment: candidates of resonances, and jets in slots.
 
-A complete assignment is a tensor [roots, ..., batch], with a candidate for each of `Topology.roots`.
+A complete assignment is a tensor [roots, ..., batch], with one candidate per `Topology.roots`.
 """
 
 from __future__ import annotations

@@ -58,7 +58,7 @@ def parts(topology: Topology, kind: str) -> list[tuple[str, list[int]]]:
 
 
 def links(topology: Topology, kind: str) -> list[tuple[str, int, int]]:
-    """Pairs from different daughters: for a top, (b, q) and (b, q'). Each is role, column, column."""
+    """Pairs from different daughters, as role, column, column: for a top, (b, q) and (b, q')."""
     return [
         ("_".join(sorted((first, second))), i, j)
         for (first, these), (second, those) in combinations(parts(topology, kind), 2)

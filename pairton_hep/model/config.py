@@ -68,7 +68,7 @@ class JointConfig(NetworkConfig):
     """How many of the best assignments are reranked; 0 for none."""
     second_look: int = Field(default=64, gt=0)
     """Width of the head that reranks them."""
-    rerank_above: float = Field(default=0.0, ge=0, le=1)
+    rerank_above: float = Field(default=0.01, ge=0, le=1)
     """Rerank only the events whose second-best assignment is more probable than this."""
     redistribute: bool = True
     """Reranking only moves probability within the shortlist, so that it can be skipped."""

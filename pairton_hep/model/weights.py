@@ -140,12 +140,14 @@ def load_model(
     model = _load(path.resolve(), torch.device(device), (status.st_mtime_ns, status.st_ino))
     if decoder == "iterative" != model.network.decoder:
         raise PairtonError(
-            f"{name} holds a joint model, which has no iterative decoder; leave out {option('decoder')}, or "
+            f"{name} holds a joint model, which has no iterative decoder; "
+            f"leave out {option('decoder')}, or "
             "train the paper's model with 'pairton-hep train --preset paper'"
         )
     if decoder == "joint" != model.network.decoder:
         raise PairtonError(
-            f"{name} holds the paper's model, which has no joint decoder; leave out {option('decoder')}"
+            f"{name} holds the paper's model, which has no joint decoder; "
+            f"leave out {option('decoder')}"
         )
     return model
 
@@ -157,6 +159,7 @@ def _from_version_1(tensors: dict[str, torch.Tensor], description: dict[str, Any
         description["config"].pop(setting, None)
     description["config"] |= {
         "activation": "silu",
+        "rerank_above": 0,
         "redistribute": False,
         "context": False,
         "searched_jets": None,

@@ -195,9 +195,8 @@ class Assignments:
         if self.runner_up_jets is not None:
             collections[ALTERNATIVES] = self._alternatives()
         tagged = self.selected.passing & self.events.jets["btag"]
-        return Candidates(
-            columns, collections, *map(np.count_nonzero, (self.selected.passing, tagged))
-        )
+        jets, tagged_jets = int(np.count_nonzero(self.selected.passing)), int(tagged.sum())
+        return Candidates(columns, collections, jets, tagged_jets)
 
     def _collection(self, members: list[dict[str, Array]], present: Array) -> Collection:
         kept: Any = slice(None) if present.all() else present.ravel()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import Any
 
 import awkward as ak
@@ -21,8 +20,11 @@ ABSENT = -999
 """In a ROOT file, for what is None in Python. An index of -1 would silently pick the last jet."""
 
 
-class Kind(IntEnum):
-    """What a candidate is made of, when large-radius jets are used."""
+class Kind:
+    """What a candidate is made of, when large-radius jets are used.
+
+    These are plain integers, because awkward does not compare arrays with members of an enum.
+    """
 
     RESOLVED = 0
     """Small jets alone."""

@@ -27,7 +27,7 @@ def _numbers(array: ak.Array) -> ak.Array:
 def event_checksums(columns: Iterable[str], fetch: Fetch, length: int) -> Array:
     """uint32 [events]. Values count as float32, so a change of type alone is no change."""
     total = np.zeros(length, np.uint32)
-    counts = place = np.zeros(0, np.uint32)
+    counts, place = np.zeros(0, np.int64), np.zeros(0, np.uint32)
     for column in columns:
         lists = Lists.of(_numbers(fetch(column)), column)
         if not np.array_equal(lists.counts, counts):

@@ -1,7 +1,8 @@
 """The stored result of one input tree: a friend tree, its description, and its checksums.
 
 A file's first result is the tree ``Pairton``, with ``PairtonInfo`` and ``PairtonSource``. That of a
-further input tree, such as ``JES_up``, is ``Pairton_JES_up``, with ``PairtonInfo_JES_up`` and so on.
+further input tree, such as ``JES_up``, is ``Pairton_JES_up``, with ``PairtonInfo_JES_up``
+and so on.
 """
 
 from __future__ import annotations

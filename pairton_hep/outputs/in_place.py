@@ -40,7 +40,7 @@ def _holds(
         objects_now, classes_now = _contents(path, ignored)
     except PairtonError:
         return False
-    return objects_now == objects and classes <= classes_now
+    return objects.items() <= objects_now.items() and classes <= classes_now
 
 
 def _opened(path: Path, handle: IO[bytes]) -> Any:

@@ -2,7 +2,8 @@
 
 Each jet's four-momentum may be rescaled within its resolution. The resonances that are being
 measured, such as the tops, must come out equal in mass. All others, such as the Ws, must have the
-mass that the topology gives them. Leptons and the neutrino stay as they are.
+mass that the topology gives them. Leptons stay as they are. The neutrino is so poorly known that
+the mass of a resonance that holds it is given an uncertainty of its own.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 _STEPS = 8
 _LARGEST_STEP = 0.7  # in the log of a jet's scale
+_NEUTRINO_RESOLUTION = 0.2  # relative, of a leptonic top's mass
 _METRIC = np.array([-1.0, -1.0, -1.0, 1.0])
 
 
@@ -35,8 +37,9 @@ def _constraints(topology: Topology) -> tuple[Array, Array]:
 def fit(assignments: Assignments, stochastic: float, constant: float) -> dict[str, Array]:
     """``fitMass`` and ``fitChi2`` for each row; NaN unless every slot has a small jet.
 
-    The parameters x are the logs of the jets' scales, and χ² = Σ (x / σ)². Each step solves the
-    problem with the constraints linearised. In these variables they are nearly linear already.
+    The parameters x are the logs of the jets' scales and, last, of a factor on that mass;
+    χ² = Σ (x / σ)². Each step solves the problem with the constraints linearised.
+    In these variables they are nearly linear already.
     """
     topology, first = assignments.topology, len(assignments.topology.leptons)
     result = {
@@ -50,14 +53,18 @@ def fit(assignments: Assignments, stochastic: float, constant: float) -> dict[st
     for row, node in enumerate(topology.with_jets.values()):
         members[row, [*node.leptons, *(first + slot for slot in node.slots)]] = 1
     variance = stochastic**2 / np.hypot(*particles[:, first:, :2].T).T + constant**2
+    variance = np.pad(variance, ((0, 0), (0, 1)), constant_values=_NEUTRINO_RESOLUTION**2)
+    has_neutrino = members[:, 1] * (first == 2)
     matrix, target = _constraints(topology)
 
     def log_masses(x: Array) -> tuple[Array, Array]:
-        """[events, resonances], and their derivatives by each jet's x."""
-        scales = members * np.exp(np.pad(x, ((0, 0), (first, 0))))[:, None]
+        """[events, resonances], and their derivatives by each x."""
+        scales = members * np.exp(np.pad(x[:, :-1], ((0, 0), (first, 0))))[:, None]
         shares = scales * (scales @ products)
         mass2 = np.maximum(shares.sum(2), 1e-6)
-        return 0.5 * np.log(mass2), shares[..., first:] / mass2[..., None]
+        by_neutrino = np.broadcast_to(has_neutrino, mass2.shape)[..., None]
+        slopes = np.concatenate([shares[..., first:] / mass2[..., None], by_neutrino], 2)
+        return 0.5 * np.log(mass2) + has_neutrino * x[:, -1:], slopes
 
     x = np.zeros_like(variance)
     for _ in range(_STEPS if len(matrix) else 0):

@@ -32,7 +32,7 @@ class Judged:
         return np.sum([values[position] for position in self.topology.kinds[kind]], axis=0)
 
     def match(self, position: int) -> Array:
-        """A candidate that is not right is wrong if a right one was there to find, else unmatched."""
+        """What is not right is wrong if a right candidate was there to find, else unmatched."""
         kind = self.topology.nodes[position].kind
         missed = self.count(self.matched, kind) > self.count(self.right, kind)
         return np.select([self.right[position], missed], [RIGHT, WRONG], UNMATCHED).astype(np.int32)
@@ -54,7 +54,7 @@ def judge(assignments: Assignments) -> Judged:
     available = events.with_jets(label=events.jets["label"] * assignments.selected.passing)
     true_jets = slot_jets(available, topology)[usable] >= 0
     right = dict(zip(topology.with_jets, is_right(labels, topology).T, strict=True))
-    matched = {i: true_jets[:, node.slots].all(1) for i, node in topology.with_jets.items()}
+    matched = {i: np.all(true_jets[:, n.slots], axis=1) for i, n in topology.with_jets.items()}
     if events.large_jets is not None:
         _add_large_jets(assignments, labels, true_jets, right, matched)
     present = {position: assignments.is_present(position) for position in topology.with_jets}

@@ -72,8 +72,16 @@ class Stored:
 
     def agrees_with(self, events: ak.Array, start: int, stop: int) -> bool:
         """Check against events in memory. That spares opening a tree of a thousand branches."""
-        table = ArrayColumns.of_events(events, {})
-        names, wanted = BranchNames(table.names), self.result.info["source"].get("columns")
+        wanted = self.result.info["source"].get("columns")
+        # coffea's schemas turn a collection's counter into its offsets.
+        counted = {c: c.removeprefix("n").removesuffix("_size") for c in wanted or ()}
+        counters = {
+            c: ak.num(events[name])
+            for c, name in counted.items()
+            if c not in events.fields and name in events.fields
+        }
+        table = ArrayColumns.of_events(events, counters)
+        names = BranchNames(table.names)
         found = {column: names.find(column) for column in wanted or ()}
         if not wanted or not all(found.values()) or stop > self.result.entries:
             return False
@@ -112,7 +120,8 @@ def open_stored(
             raise _not_annotated(friend or path, tree, made)
         if len(trees := {result.input_tree for _, result in found}) > 1:
             raise PairtonError(
-                f"{path}: choose the input tree with {option('tree')}, from {listing(sorted(trees))}"
+                f"{path}: choose the input tree with {option('tree')}, "
+                f"from {listing(sorted(trees))}"
             )
         (place, result), *others = found
         if any(other.info != result.info for _, other in others):

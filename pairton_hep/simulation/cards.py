@@ -96,7 +96,8 @@ class Card:
                 places = [Path(given).resolve(), self.path.parent / given]
                 if not (file := next(filter(Path.is_file, places), None)):
                     raise PairtonError(
-                        f"{self.path} needs the pile-up file {given}; put it here or beside the card"
+                        f"{self.path} needs the pile-up file {given}; "
+                        "put it here or beside the card"
                     )
                 settings.append(f"module PileUpMerger {name} {{ set PileUpFile {{{file}}} }}")
         return settings

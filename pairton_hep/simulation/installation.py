@@ -26,7 +26,8 @@ class Installation:
         if program is None:
             raise PairtonError(
                 f"Delphes was not found{f' in {prefix}' if prefix else ''}; get it with "
-                f"'conda create -p DIR -c conda-forge delphes', then give {option('delphes', 'DIR')}"
+                f"'conda create -p DIR -c conda-forge delphes', "
+                f"then give {option('delphes', 'DIR')}"
             )
         return cls(Path(program).resolve().parents[1])
 

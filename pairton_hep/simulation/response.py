@@ -129,7 +129,8 @@ def _with_soft_jets(events: Events, slope: float, rng: np.random.Generator) -> E
 
 def with_extra_jets(events: Events, counts: Array, extra: dict[str, Array]) -> Events:
     """Add so many unmatched, untagged light jets to the end of each event."""
-    ends, extra = np.repeat(events.starts + events.counts, counts), extra | {"mask": np.True_}
+    ends = np.repeat(events.starts + events.counts, counts)
+    extra = extra | {"mask": np.array(True)}
     jets = {name: np.insert(v, ends, extra.get(name, 0)) for name, v in events.jets.items()}
     return replace(events, counts=events.counts + counts, jets=jets)
 

@@ -206,6 +206,6 @@ def simulate_delphes_file(
         description = _description(setup, jobs, list(parts))
         description["kept"] = description["generated"]
         merger = Path(__file__).with_name("merge_worker.py")
-        arguments = temporary, SAMPLE_KEY, json.dumps(description), *paths
+        arguments = [str(temporary), SAMPLE_KEY, json.dumps(description), *map(str, paths)]
         setup.installation.run("python", "-P", merger, *arguments, folder=Path(scratch))
     return description

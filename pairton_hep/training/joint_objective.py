@@ -123,14 +123,14 @@ def _boosted_truth(
     inside, events = posterior.inside.cpu().numpy(), np.arange(slots.shape[1])
     slots, labels = slots.copy(), labels.copy()
     covered = np.zeros_like(inside[0])
-    for large, label in enumerate(labels):
+    for rank, label in enumerate(labels):
         for position, node in topology.with_jets.items():
             family = [
                 i + 1 for i, n in topology.with_jets.items() if set(n.slots) & set(node.slots)
             ]
-            label[(label == position + 1) & np.isin(labels[:large], family).any(0)] = 0
-        label[(inside[large] & covered).any(0)] = 0
-        covered |= inside[large] & (label > 0)
+            label[(label == position + 1) & np.isin(labels[:rank], family).any(0)] = 0
+        label[(inside[rank] & covered).any(0)] = 0
+        covered |= inside[rank] & (label > 0)
     slots[covered[slots, events]] = -1
 
     true = {form: np.zeros(scores.shape, np.float32) for form, scores in posterior.scores.items()}
@@ -139,7 +139,7 @@ def _boosted_truth(
         large, rows = np.nonzero(labels == position + 1)
         if not len(rows):
             continue
-        slots[np.ix_(node.slots, rows)] = -1
+        slots[np.ix_(np.array(node.slots), rows)] = -1
         jet = np.full(len(rows), -1)
         if node.parent is not None:
             parent = topology.nodes[node.parent]

@@ -92,7 +92,7 @@ def _set_aside(
             if len(for_rates) < _TAG_RATE_BLOCKS:
                 for_rates.append(events)
             for array in _arrays(events).values():
-                digest.update(np.ascontiguousarray(array))
+                digest.update(np.ascontiguousarray(array).data)
             position = np.arange(len(events))
             aside = (position % _HELD_OUT_SHARE == 0) & (position < to_hold_out * _HELD_OUT_SHARE)
             if to_hold_out or not held:

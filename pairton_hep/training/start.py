@@ -49,7 +49,7 @@ def copy_of(
 ) -> Network:
     """A trained network to go on from.
 
-    Given another topology, the trunk and all that belongs to resonances of the same name carry over.
+    Given another topology, the trunk carries over, with all that belongs to like-named resonances.
     """
     trained = load_model(model, decoder).network
     if topology is None or topology == trained.topology:
@@ -58,18 +58,19 @@ def copy_of(
     same_decay = topology.nodes == before.nodes and _own_inputs(topology) == _own_inputs(before)
     if isinstance(config, JointConfig):
         same_forms = same_decay and forms(topology) == forms(before)
-        config = config.updated(partial=config.partial and same_decay, large_jets=config.large_jets and same_forms)
+        config = config.updated(
+            partial=config.partial and same_decay, large_jets=config.large_jets and same_forms
+        )
     network = fresh_network(config, topology, seed=0)
     old, new = trained.state_dict(), network.state_dict()
     for name, tensor in old.items():
-        if (
-            name == "embed_single.0.weight" and not same_decay
-        ):  # further inputs come last, and start with no effect
+        carries_over = same_decay or not name.startswith(_PER_TOPOLOGY)
+        if name == "embed_single.0.weight" and not same_decay:
+            # Further inputs come last, and start with no effect.
             shared = tensor.shape[1] - trained.further_width
             new[name].zero_()[:, :shared] = tensor[:, :shared]
-        elif name in new and new[name].shape == tensor.shape:
-            if same_decay or not name.startswith(_PER_TOPOLOGY):
-                new[name].copy_(tensor)
+        elif carries_over and name in new and new[name].shape == tensor.shape:
+            new[name].copy_(tensor)
     if network.decoder == "iterative":
         _copy_graphs(old, new, list(trained.topology.sizes), list(topology.sizes))
     return network
@@ -89,3 +90,15 @@ def _copy_graphs(
         embeddings[1][..., after] = embeddings[0][..., before]
         for name in ("edge_head.out.weight", "edge_head.out.bias"):
             new[name][after] = old[name][before]
+
+
+def with_large_jet_head(network: Network, model: str | Path) -> Network:
+    """Give a joint network the large-jet head of a model of another decay, to go on from.
+
+    That head sees only jets and probabilities, so what it knows of tops and Ws carries over.
+    """
+    network, old = with_config(network, large_jets=True), load_model(model).network.state_dict()
+    for name, tensor in network.state_dict().items():
+        if name.startswith("large_jet_head") and name in old and old[name].shape == tensor.shape:
+            tensor.copy_(old[name])
+    return network

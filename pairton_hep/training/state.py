@@ -33,7 +33,8 @@ class RunState:
         self.network, self.plan = objective.network, objective.plan
         self.checkpoint, self.identity = checkpoint, identity
         self._muon_end = 1 - objective.bias_only_share
-        matrices, others = [], []
+        matrices: list[torch.Tensor] = []
+        others: list[torch.Tensor] = []
         self._trained = [p for p in self.network.parameters() if p.requires_grad]
         for parameter in self._trained:
             hidden = parameter.ndim == 2 and min(parameter.shape) >= _NARROWEST_FOR_MUON

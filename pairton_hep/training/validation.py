@@ -29,7 +29,7 @@ def validate(objective: Objective, groups: list[Batch]) -> Score:
             loss, events = loss + losses.sum().item(), events + len(batch)
             if jets is not None:
                 counted = batch.complete & batch.has_btags(network.topology)
-                right += batch.judge(jets.cpu().numpy(), network.topology).all(1)[counted].sum()
+                right += batch.judge(jets.cpu().numpy(), network.topology)[counted].all(1).sum()
                 matched += counted.sum()
     network.train()
     return Score(loss / max(events, 1), float(right / max(matched, 1)))

@@ -183,7 +183,7 @@ def test_top_cp_toolkit_keeps_failing_objects_and_flags_them(ljets):
         "jet_select_GN2_FixedCutBEff_85": jets.btag,
     }
     columns |= lepton_branches(leptons, "el_{}_NOSYS", 1000) | {
-        "el_select_tight_NOSYS": ak.local_index(leptons) == 0
+        "el_select_tight_NOSYS": ak.local_index(leptons.pt) == 0
     }
     path = write(
         "in.root", columns | {"met_met_NOSYS": 1000 * met.pt, "met_phi_NOSYS": met.phi}, "reco"
@@ -276,7 +276,7 @@ def test_a_lepton_cut_on_pt_replaces_the_default(ljets):
 def test_one_lepton_or_none_and_one_event(ljets):
     jets, leptons, met, wanted = ljets
     pairton, gone = Pairton.load("ttbar-ljets"), np.arange(len(jets)) == 0
-    got = pairton(jets, leptons=ak.firsts(leptons).mask[~gone], met=met)
+    got = pairton(jets, leptons=ak.mask(ak.firsts(leptons), ~gone), met=met)
     assert indices(got) == [[], *indices(wanted[1:])]
     events = ak.zip({"Jet": jets, "Muon": leptons, "MET": met}, depth_limit=1)
     row = int(ak.argmax(wanted.prob))

@@ -139,7 +139,7 @@ import os, signal, sys
 from pairton_hep.cli.annotate import annotate
 from pairton_hep.inputs.trees import TreeColumns
 
-TreeColumns.fetch = lambda *arguments, **keywords: os.kill(os.getpid(), signal.SIGTERM) or signal.pause()
+TreeColumns.fetch = lambda *_, **__: os.kill(os.getpid(), signal.SIGTERM) or signal.pause()
 annotate(sys.argv[1:])
 """
 

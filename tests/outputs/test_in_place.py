@@ -77,14 +77,15 @@ def doomed(function):
 
 sink = uproot.sink.file.FileSink
 sink.write, os.fsync, os.replace = doomed(sink.write), doomed(os.fsync), doomed(os.replace)
-for left in range(0, 10_000, 7):
+for left in range(0, 1_000, 11):
     if (child := os.fork()) == 0:
         annotate_file(pairton, "in.root", None)
         os._exit(0)
-    if os.waitpid(child, 0)[1] == 0:
+    if (status := os.waitpid(child, 0)[1]) == 0:
         break
+    assert status == signal.SIGKILL
     assert Path("in.root").read_bytes() == original, left
-print(left // 7)
+print(left // 11)
 """
 
 

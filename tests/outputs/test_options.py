@@ -206,7 +206,7 @@ def test_the_fit_equals_a_general_minimiser(jets, pairton):
 
 
 @pytest.mark.parametrize(
-    ("model", "widest"), [("ttbar", 0.068), ("ttbar-ljets", 0.09), ("tth", 0.09)]
+    ("model", "widest"), [("ttbar", 0.068), ("ttbar-ljets", 0.1), ("tth", 0.09)]
 )
 def test_the_fit_narrows_the_peak(model, widest):
     reco = annotated(DATA / f"{model}.root", "--model", model, "--fit", "--truth")

@@ -198,16 +198,19 @@ def top_pairs_as_lhe(delphes, events):
     Path("write.py").write_text(f"""
 import pythia8
 pythia = pythia8.Pythia("", False)
-for line in ("Beams:eCM = 13000", "Top:gg2ttbar = on", "PartonLevel:all = off", "ProcessLevel:resonanceDecays = off"):
+for line in ("Beams:eCM = 13000", "Top:gg2ttbar = on", "PartonLevel:all = off",
+             "ProcessLevel:resonanceDecays = off"):
     pythia.readString(line)
 pythia.init()
-lines = ['<LesHouchesEvents version="1.0">', "<init>", "2212 2212 6500 6500 0 0 0 0 -4 1", "500 1 500 1", "</init>"]
+lines = ['<LesHouchesEvents version="1.0">', "<init>", "2212 2212 6500 6500 0 0 0 0 -4 1",
+         "500 1 500 1", "</init>"]
 for number in range({events}):
     pythia.next()
     lines += ["<event>", f"4 1 {{500 + number}} 172.5 0.0078 0.108"]
     for i in range(3, 7):
         p, made = pythia.process[i], i > 4
-        numbers = p.id(), 1 if made else -1, made * 1, made * 2, p.col(), p.acol(), p.px(), p.py(), p.pz(), p.e(), p.m(), 0, 9
+        numbers = p.id(), 1 if made else -1, made * 1, made * 2, p.col(), p.acol()
+        numbers += p.px(), p.py(), p.pz(), p.e(), p.m(), 0, 9
         lines.append(" ".join(map(str, numbers)))
     lines.append("</event>")
 open("tops.lhe", "w").write("\\n".join([*lines, "</LesHouchesEvents>", ""]))

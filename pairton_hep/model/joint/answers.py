@@ -182,7 +182,7 @@ def partial(scored: Scored, request: Request, boosted: BoostedPosterior | None) 
 def _marginals(
     scored: Scored, boosted: BoostedPosterior | None
 ) -> tuple[dict[str | Form, Tensor], Tensor]:
-    """The probability that each candidate is right, with or without its parent; the total weight."""
+    """How probably each candidate is right, with or without its parent; and the total weight."""
     posterior = scored.posterior
     marginals: dict[str | Form, Tensor] = {}
     if boosted is None:

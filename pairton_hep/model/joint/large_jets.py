@@ -23,13 +23,14 @@ if TYPE_CHECKING:
     from pairton_hep.model.joint.network import Scored
 
 _WIDTH = 48
-_LARGE_JET_FEATURES, _OWN_FEATURES, _PAIR_FEATURES = 17, 5, 12
+_LARGE_JET_FEATURES, _OWN_FEATURES, _PAIR_FEATURES = 21, 5, 12
 _LARGEST_SCORE = 12.0
 _IMPOSSIBLE = -40.0
 
 
 def _log_odds(probability: Tensor) -> Tensor:
-    return torch.logit(probability.clamp(1e-5, 0.999))
+    probability = probability.clamp(1e-5, 0.999)
+    return (probability / (1 - probability)).log()
 
 
 def _mlp(outputs: int) -> nn.Sequential:
@@ -48,7 +49,7 @@ class _Geometry:
         self.tags = scored.kinematics.jets[4, tables.first_jet :]
         self.eta = large[1]
         self.best_mass = torch.where(self.groomed < 0, self.mass, self.groomed)
-        self.d_r = kinematics.separation(large[:4, :, None], self.small[:, None])[2]
+        _, self.d_phi, self.d_r = kinematics.separation(large[:4, :, None], self.small[:, None])
         """[large jets, jets, batch]"""
         self.inside = (self.d_r < radius) & (self.pt[:, None] > 0)
         polar = torch.cat([large[:3], self.best_mass[None]])
@@ -64,6 +65,7 @@ class _Geometry:
     def features(self) -> Tensor:
         inside, pt = self.inside.float(), self.pt.clamp(min=1.0)
         small_pt, tags = inside * self.small[0], inside * self.tags
+        outside_pt = (1 - inside) * self.small[0]
         outside_tags = self.tags.sum(0) - tags.sum(1)
         rank = torch.arange(len(pt), device=pt.device)[:, None].expand_as(pt)
         return torch.stack(
@@ -85,6 +87,10 @@ class _Geometry:
                 outside_tags.clamp(max=3) - 1,
                 (self.tables.jets - inside.sum(1)).clamp(max=10) / 2 - 2,
                 rank - 0.5,
+                2 * (outside_pt.sum(1).clamp(min=20) / pt).log().clamp(-2, 2),
+                2 * (outside_pt.amax(1).clamp(min=20) / pt).log().clamp(-2, 2) + 1,
+                (outside_pt * self.d_phi.cos()).sum(1).div(pt).clamp(-2, 1) * 3 + 2,
+                (outside_pt * self.tags).amax(1).div(pt).clamp(max=1.5) * 3 - 0.7,
             ]
         )
 
@@ -144,6 +150,7 @@ class LargeJetHead(nn.Module):
         self.embed = nn.Sequential(
             Embedding(_LARGE_JET_FEATURES, _WIDTH), nn.SiLU(), nn.Linear(_WIDTH, _WIDTH)
         )
+        self.from_others = nn.Linear(_WIDTH, _WIDTH, bias=False)
         self.heads = nn.ModuleDict({form.name: _FormHead(form, topology) for form in self.forms})
         self.replaced = nn.ParameterDict(
             {f.name: nn.Parameter(torch.tensor(-3.0)) for f in self.forms}
@@ -155,6 +162,9 @@ class LargeJetHead(nn.Module):
         resolved, tables = scored.posterior, scored.posterior.tables
         event = _Geometry(scored, large_jets, radius)
         hidden = self.embed(event.features())
+        each = nn.functional.silu(hidden) * (event.pt > 0)[..., None]
+        whole = each.sum(0)
+        hidden = hidden + self.from_others(whole - each)
         marginals = resolved.marginals()
         busy = torch.zeros_like(event.tags)
         for kind in set(marginals) & set(self.topology.patterns[0]):
@@ -169,7 +179,6 @@ class LargeJetHead(nn.Module):
                 scores[form.kind] = scores[form.kind] + self.replaced[form.name] * replaces.amax(0)
             boosted[form] = self.heads[form.name](event, hidden, covered, busy)
 
-        whole = (nn.functional.silu(hidden) * (event.pt > 0)[..., None]).sum(0)
         for_rest, for_all = soft_clamp(self.pattern_terms(whole), 4.0).T.chunk(2)
         rest = replace(
             resolved, search=search(scores, tables), pattern_terms=resolved.pattern_terms + for_rest

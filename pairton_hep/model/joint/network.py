@@ -14,6 +14,7 @@ from pairton_hep.model.assignments import Truth
 from pairton_hep.model.combinations import Tables
 from pairton_hep.model.config import JointConfig
 from pairton_hep.model.joint import answers, features
+from pairton_hep.model.joint.features import Features
 from pairton_hep.model.joint.large_jets import LargeJetHead
 from pairton_hep.model.joint.message_passing import Trunk, outer_sum
 from pairton_hep.model.joint.posterior import Posterior
@@ -102,7 +103,7 @@ class JointNetwork(Network):
             search_size(tables),
         )
 
-    def features(self, inputs: Tensor, tables: Tables) -> features.Features:
+    def features(self, inputs: Tensor, tables: Tables) -> Features:
         jets = inputs[JET_INPUTS]
         if self.config.context:
             b_ratio, _, has_ratios, *_ = inputs[CONTEXT_INPUTS]
@@ -115,11 +116,9 @@ class JointNetwork(Network):
             single, pair = features.jet_features(event), features.pair_features(event, tables)
         if self.further_width:
             single = torch.cat([single, self.further_features(inputs)])
-        return features.Features(event, single, pair)
+        return Features(event, single, pair)
 
-    def _encode(
-        self, inputs: Tensor, event: features.Features, tables: Tables
-    ) -> tuple[Tensor, Tensor]:
+    def _encode(self, inputs: Tensor, event: Features, tables: Tables) -> tuple[Tensor, Tensor]:
         """The trunk's representations of jets and of pairs."""
         single = self.embed_single[0](event.single)
         if self.embed_context:

@@ -90,7 +90,7 @@ class Calibration(nn.Module):
         )
 
     def forward(self, resonances: Tensor, event: Tensor) -> Tensor:
-        """Log probabilities [batch, resonances + 1], from features [resonances, batch, features]."""
+        """Log probabilities [batch, resonances + 1], from `features` [resonances, batch, -]."""
         nodes, silu = self.topology.with_jets, nn.functional.silu
         own = {
             i: silu(self.embed[n.kind](x))
