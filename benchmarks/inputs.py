@@ -61,3 +61,18 @@ def make(
                 file.mktree(tree, types, field_name=lambda outer, inner: template.format(inner))
             file[tree].extend(branches)
     return path
+
+
+def with_large_jets(folder: Path, events: int) -> Path:
+    """Copies of boosted events, of any multiplicity: the worst case for ``--fatjets``."""
+    path = folder / f"boosted-{events}.root"
+    source = uproot.open(DATA / "ttbar-boosted.root")["Delphes"].arrays()
+    chosen = source[np.random.default_rng(events).integers(len(source), size=events)]
+    branches = {
+        name: ak.zip({k.partition("_")[2]: chosen[k] for k in chosen.fields if k.startswith(name)})
+        for name in ("jet", "fatjet")
+    }
+    with uproot.recreate(path) as file:
+        file.mktree("Delphes", {name: array.type.content for name, array in branches.items()})
+        file["Delphes"].extend(branches)
+    return path

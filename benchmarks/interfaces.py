@@ -5,9 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
-import threading
 import time
-from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
@@ -15,20 +13,15 @@ from typing import Any
 from unittest import mock
 
 import awkward as ak
-import dask
+import numpy as np
 import uproot
 from coffea import processor
+from coffea.analysis_tools import Weights
 from coffea.nanoevents import BaseSchema
 from distributed import Client, LocalCluster
-from pairton_hep.io import ntuple
 
-from pairton_hep import Pairton, PairtonProcessor, annotate, reconstruct
+from pairton_hep import Pairton, PairtonProcessor
 from pairton_hep.common.parallel import available_cores
-from pairton_hep.inputs.reader import Layout
-from pairton_hep.model import exact, features, joint
-from pairton_hep.model.joint.network import Network
-
-_DASK_TRIM = "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_"  # see docs/coffea.md
 
 # A small process starts the job, because a child's peak memory counts that of its parent.
 _LAUNCHER = """
@@ -71,12 +64,11 @@ def python_call(path: Path, **options: Any) -> float:
     return timed(lambda: pairton(jets))
 
 
-def coffea(path: Path, executor: str) -> float:
+def coffea(path: Path, executor: str = "iterative", **options: Any) -> float:
     """A process pool's start counts; a Dask cluster's does not."""
     with ExitStack() as stack, redirect_stdout(sys.stderr):  # coffea's bars
         stack.enter_context(mock.patch.dict(os.environ))  # Dask sets OMP_NUM_THREADS for good
         if executor == "dask":
-            stack.enter_context(dask.config.set({_DASK_TRIM: None}))
             cluster = LocalCluster(
                 n_workers=available_cores(), threads_per_worker=1, dashboard_address=None
             )
@@ -88,41 +80,18 @@ def coffea(path: Path, executor: str) -> float:
             chosen = processor.IterativeExecutor(status=False)
         runner = processor.Runner(chosen, schema=BaseSchema, chunksize=50_000, metadata_cache={})
         fileset = {"ttbar": {"files": {os.fspath(path): "Delphes"}}}
-        return timed(lambda: runner(fileset, processor_instance=PairtonProcessor()))
+        return timed(lambda: runner(fileset, processor_instance=PairtonProcessor(**options)))
 
 
-def stages(path: Path) -> Counter[str]:
-    """CPU seconds in each stage of the command, on one thread. Inner stages do not count twice."""
-    where: dict[str, list[tuple[object, str]]] = {
-        "read": [(ntuple.Ntuple, "fetch"), (Layout, "read")],
-        "select": [(reconstruct, "select")],
-        "features": [(features, "event_features"), (features, "build_candidates")],
-        "network": [(Network, "encode"), (Network, "posterior")],
-        "decode": [(Network, "forward"), (exact.ExactSearch, "best"), (joint.Posterior, "best")],
-        "candidates": [(reconstruct, "build")],
-        "write": [(annotate, "write_friend")],
-    }
-    seconds: Counter[str] = Counter()
-    inner = threading.local()
+def twenty_weights(events: ak.Array) -> Weights:
+    weights, ones = Weights(len(events)), np.ones(len(events))
+    for number in range(10):
+        weights.add(f"factor{number}", ones, 1.01 * ones, 0.99 * ones)
+    return weights
 
-    def clocked(stage: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*arguments: Any, **keywords: Any) -> Any:
-            outer, inner.seconds, start = getattr(inner, "seconds", 0.0), 0.0, time.thread_time()
-            result = function(*arguments, **keywords)
-            spent = time.thread_time() - start
-            seconds[stage] += spent - inner.seconds
-            inner.seconds = outer + spent
-            return result
 
-        return call
-
-    with ExitStack() as stack:
-        for stage, places in where.items():
-            for owner, name in places:
-                stack.enter_context(
-                    mock.patch.object(owner, name, clocked(stage, getattr(owner, name)))
-                )
-        annotate.annotate_file(
-            Pairton.load(threads=1, device="cpu"), path, path.with_suffix(".out"), overwrite=True
-        )
-    return Counter({stage: seconds[stage] for stage in where})
+THREE_REGIONS = {
+    "all": lambda events, reco: reco.prob >= 0,
+    "sure": lambda events, reco: reco.prob > 0.1,
+    "unsure": lambda events, reco: reco.prob <= 0.1,
+}

@@ -11,13 +11,13 @@ import numpy as np
 
 from pairton_hep import Pairton
 from pairton_hep.inputs.ntuple import Ntuple
-from pairton_hep.model.config import Precision
+from pairton_hep.options import Precision
 
 
 def main(path: str, device: str = "auto") -> None:
     default = Pairton.load()
-    with Ntuple(path, None, default.columns, default.topology) as ntuple:
-        events = next(ntuple.chunks(100_000))
+    with Ntuple(path, default.options, default.topology) as ntuple:
+        events, _ = next(ntuple.read(100_000))
     results = {}
     for precision in get_args(Precision):
         pairton = Pairton.load(device=device, precision=precision)

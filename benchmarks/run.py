@@ -1,7 +1,7 @@
 """Time every interface in one run: python benchmarks/run.py
 
-Rates are given as ratios to the baseline, the `paper` preset with its iterative decoder in eager
-torch, on the same cores and with no files to read or write. Keep the machine otherwise idle.
+Rates are given as ratios to the baseline, which is our implementation of the paper's method, on
+the same cores and with no files to read or write. Keep the machine otherwise idle.
 """
 
 from __future__ import annotations
@@ -11,138 +11,114 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import inputs
 import interfaces
 import torch
-import uproot
 
+from pairton_hep import JetScale
 from pairton_hep.common.parallel import available_cores
-from pairton_hep.inputs.selection import Selection
-from pairton_hep.model.config import PRESETS
-from pairton_hep.model.weights import load_model, save_model
-from pairton_hep.simulation.setup import Installation
-from pairton_hep.topology import Topology
-from pairton_hep.training.start import fresh_network
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "ttbar.root"
 NANO_TAGS = ("--btag", "Jet_btagDeepFlavB", "--btag-min", 0.5)
-CPU = ("--device", "cpu")
 
 
-def baseline_rate(folder: Path) -> float:
-    """Random weights take as long as trained ones."""
-    weights = folder / "paper.safetensors"
-    save_model(weights, fresh_network(PRESETS["paper"], Topology.load("ttbar"), 0), Selection(), {})
-    events = 1_000 * available_cores()
-    return events / interfaces.python_call(
-        inputs.make(folder, events), model=weights, decoder="iterative", device="cpu"
-    )
+@dataclass
+class Table:
+    folder: Path
+    baseline: float
+    """Events a second."""
 
-
-def main(large: int, delphes: Path | None, spanet: Path | None, folder: Path) -> None:
-    baseline, medium = baseline_rate(folder), large // 10
-    print(f"{available_cores()} cores, torch {torch.__version__}\n")
-    print(
-        "| Case | Events | Seconds | Events a second | Times the baseline | Peak MB "
-        "|\n|---|--:|--:|--:|--:|--:|"
-    )
-
-    def row(case: str, events: int, seconds: float, megabytes: float | None = None) -> None:
+    def row(self, case: str, events: int, seconds: float, megabytes: float | None = None) -> None:
         rate, memory = events / seconds, f"{megabytes:.0f}" if megabytes else ""
-        print(
-            f"| {case} | {events:,} | {seconds:.2f} | {rate:,.0f} | {rate / baseline:.1f} | "
-            f"{memory} |",
-            flush=True,
-        )
+        cells = case, f"{events:,}", f"{seconds:.2f}", f"{rate:,.0f}", f"{rate / self.baseline:.1f}"
+        print("|", " | ".join([*cells, memory]), "|", flush=True)
 
-    row("Baseline", 1_000, 1_000 / baseline)
-    if spanet:
-        script = Path(__file__).with_name("spanet_rate.py")
-        row(
-            "SPANet",
-            1_000,
-            1_000
-            / float(subprocess.check_output([spanet, script, inputs.make(folder, 5_000, "flat")])),
-        )
-    for events in (100, 5_000, medium, large):
-        row("Command", events, *interfaces.command(inputs.make(folder, events), *CPU))
-    for events in (100, 5_000, large):
-        path = inputs.make(folder, events)
-        row("Python call", events, interfaces.python_call(path, device="cpu"))
-        for executor in ("iterative", "futures", "dask"):
-            row(f"Processor, {executor} executor", events, interfaces.coffea(path, executor))
-    if torch.cuda.is_available():
-        row(
-            f"Python call, {torch.cuda.get_device_name()}",
-            large,
-            interfaces.python_call(path, device="cuda"),
-        )
+    def command(self, case: str, events: int, path: Path, *options: object) -> None:
+        self.row(case, events, *interfaces.command(path, "--device", "cpu", *options))
 
-    row(
-        "Command, NanoAOD layout",
-        medium,
-        *interfaces.command(inputs.make(folder, medium, "nanoaod"), *CPU, *NANO_TAGS),
-    )
-    row(
-        "Command, `--decoder iterative`",
-        medium,
-        *interfaces.command(inputs.make(folder, medium), *CPU, "--decoder", "iterative"),
-    )
-    row(
-        "Command, 12 to 20 jets",
-        medium // 5,
-        *interfaces.command(inputs.make(folder, medium // 5, busy=True), *CPU),
-    )
+
+def each_interface(table: Table, events: int) -> None:
+    path = inputs.make(table.folder, events)
+    table.command("`pairton-annotate`", events, path)
+    table.row("Python call", events, interfaces.python_call(path, device="cpu"))
+    for executor in ("iterative", "futures", "dask"):
+        seconds = interfaces.coffea(path, executor, device="cpu")
+        table.row(f"Processor, {executor} executor", events, seconds)
+
+
+def each_option(table: Table, events: int) -> None:
+    folder = table.folder
+    path, few = inputs.make(folder, events), events // 5
+    table.command("`pairton-annotate`", events, path)
+    table.command("NanoAOD layout", events, inputs.make(folder, events, "nanoaod"), *NANO_TAGS)
+    for options in ("--partial", "--top-k 3", "--fit", "--model ttbar-anymass"):
+        table.command(f"`{options}`", events, path, *options.split())
     for model in ("ttbar-ljets", "tth"):
-        path = inputs.make(folder, medium, "flat", model=model)
-        row(
-            f"Command, `--model {model}`", medium, *interfaces.command(path, *CPU, "--model", model)
-        )
-    example, entries = (
-        Path(shutil.copy(EXAMPLE, folder)),
-        uproot.open(EXAMPLE)["Delphes"].num_entries,
-    )
-    if delphes:
-        copies = max(1, 2 * medium // entries)
-        Installation.find(delphes).run(
-            "hadd", "-fk", "merged.root", *[example] * copies, folder=folder
-        )
-        row(
-            "Command, Delphes' own output",
-            copies * entries,
-            *interfaces.command(folder / "merged.root", *CPU),
-        )
-    labelled = inputs.make(folder, medium, "flat")
-    row("`evaluate`", medium, *interfaces.process("pairton-hep", "evaluate", labelled, *CPU))
-    timing = interfaces.process(
-        "pairton-hep", "train", labelled, "--steps", 200, "-o", folder / "trained", *CPU
-    )
-    row("`train`, 200 steps", load_model(folder / "trained").training["events"], *timing)
+        own = inputs.make(folder, events, "flat", model=model)
+        table.command(f"`--model {model}`", events, own, "--model", model)
+    table.command("12 to 20 jets", events // 2, inputs.make(folder, events // 2, busy=True))
+    table.command("`--decoder iterative`", few, inputs.make(folder, few), "--decoder", "iterative")
+    boosted = inputs.with_large_jets(folder, events)
+    table.command("Boosted events", events, boosted)
+    table.command("The same with `--fatjets`", events, boosted, "--fatjets", "fatjet")
 
-    imports = min(
-        interfaces.process(sys.executable, "-c", "import torch, uproot, awkward")[0]
-        for _ in range(3)
-    )
-    small = min(interfaces.command(example, *CPU)[0] for _ in range(3))
+
+def in_an_analysis(table: Table, events: int) -> None:
+    path = inputs.make(table.folder, events)
+    cases = {
+        "Processor": {},
+        "With 3 regions and 20 weight variations": {
+            "regions": interfaces.THREE_REGIONS,
+            "weight": interfaces.twenty_weights,
+        },
+        "With 4 jet variations": {
+            "variations": {
+                f"scale_{factor}": JetScale(factor) for factor in (0.96, 0.98, 1.02, 1.04)
+            }
+        },
+    }
+    for case, options in cases.items():
+        table.row(case, events, interfaces.coffea(path, device="cpu", **options))
+
+
+def start_up(folder: Path) -> None:
+    example = Path(shutil.copy(EXAMPLE, folder))
+    libraries = sys.executable, "-c", "import torch, uproot, awkward"
+    imports = min(interfaces.process(*libraries)[0] for _ in range(2))
+    small = min(interfaces.command(example, "--device", "cpu")[0] for _ in range(2))
     print(
         f"\nThe example takes {small:.2f} s, {small / imports:.2f} times the import of torch, "
-        f"uproot and awkward."
+        "uproot and awkward."
     )
-    stages = interfaces.stages(inputs.make(folder, medium))
-    print(
-        "Share of CPU time:",
-        ", ".join(f"{stage} {s / stages.total():.0%}" for stage, s in stages.items()),
-    )
+
+
+def main(large: int, spanet: Path | None, folder: Path) -> None:
+    events = 2_000 * available_cores()
+    seconds = interfaces.python_call(inputs.make(folder, events), decoder="iterative", device="cpu")
+    table = Table(folder, events / seconds)
+    print(f"{available_cores()} cores, torch {torch.__version__}\n")
+    print("| Case | Events | Seconds | Events a second | Times the baseline | Peak MB |")
+    print("|---|--:|--:|--:|--:|--:|")
+    table.row("Baseline", events, seconds)
+    if spanet:
+        script, path = (
+            Path(__file__).with_name("spanet_rate.py"),
+            inputs.make(folder, 5_000, "flat"),
+        )
+        table.row("SPANet", 2_048, 2_048 / float(subprocess.check_output([spanet, script, path])))
+    each_interface(table, large)
+    each_option(table, large // 10)
+    in_an_analysis(table, large // 10)
+    each_interface(table, 5_000)
+    start_up(folder)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--large", type=int, default=1_000_000, help="events in the largest file")
-    parser.add_argument(
-        "--delphes", type=Path, help="its conda environment, to time a large file of its own"
-    )
     parser.add_argument("--spanet", type=Path, help="the Python of an environment that has spanet")
     with tempfile.TemporaryDirectory() as scratch:
         main(**vars(parser.parse_args()), folder=Path(scratch))

@@ -1,6 +1,6 @@
 """A measurement of the top mass in all-hadronic events, from simulation to the fit.
 
-    python processors/delphes_top_mass.py FOLDER
+    python processors/top_mass_measurement.py FOLDER
 
 It simulates the samples that FOLDER lacks, which needs Delphes; or put your own there under the
 same names. It needs iminuit: pip install ".[fit]". The steps are:

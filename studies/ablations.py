@@ -1,111 +1,73 @@
-"""Compare architectures and settings: python studies/ablations.py FOLDER [STUDY...]
+"""Test the paper's claims on small networks: python studies/ablations.py FOLDER
 
-The runs of a study share a budget and are measured on the same test events. Finished runs are
-kept. Budgets in minutes need an idle core, with native bfloat16.
+Every run has the paper's inputs and loss, true labels, and the same number of steps. Finished runs
+are kept. It needs a processor with bfloat16, and a C++ compiler.
 """
 
 from __future__ import annotations
 
 import argparse
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import torch
 from samples import sample
 
 from pairton_hep import Pairton
-from pairton_hep.analysis import metrics, outcomes
-from pairton_hep.model.config import PRESETS, ModelConfig
+from pairton_hep.evaluation import metrics, outcomes
+from pairton_hep.model.config import PaperConfig
 from pairton_hep.topology import Topology
 from pairton_hep.training import loop
 from pairton_hep.training.plan import Plan
 from pairton_hep.training.samples import Source
 from pairton_hep.training.start import fresh_network
 
-DEFAULT, PAPER = PRESETS["default"], PRESETS["paper"]
-SMALL = PAPER.updated(single=32, pair=16, blocks=2, dropout=0.0)
+SMALL = PaperConfig(single=32, pair=16, blocks=2, heads=1)
 ONE_SHOT = SMALL.updated(schedule="one_shot")
-
-
-@dataclass(frozen=True)
-class Run:
-    config: ModelConfig = DEFAULT
-    plan: dict[str, Any] = field(default_factory=dict)
-    samples: tuple[str, ...] = ("paper_train_1", "paper_train_2")
-
-
-STUDIES = {
-    "paper": (
-        Plan(steps=1_500, batch_size=128, precision="bfloat16"),
-        "iterative",
-        {
-            "Transformer, one shot": Run(
-                ONE_SHOT.updated(operations=["attention", "single_transition"])
-            ),
-            "Attention bias, one shot": Run(
-                ONE_SHOT.updated(operations=["biased_attention", "single_transition"])
-            ),
-            "Pairformer, one shot": Run(ONE_SHOT),
-            "Pairformer, three steps": Run(SMALL),
-            "Pairformer, four steps": Run(SMALL.updated(schedule="stepwise")),
-            "The `paper` preset": Run(PAPER, {"steps": 500, "rate": 0.003}),
-        },
-    ),
-    "default": (
-        Plan(minutes=1, batch_size=512, rate=0.005, precision="bfloat16"),
-        "joint",
-        {
-            **{f"Default, seed {seed}": Run(plan={"seed": seed}) for seed in range(3)},
-            "No second look": Run(DEFAULT.updated(shortlist=0)),
-            "Shortlist of 16": Run(DEFAULT.updated(shortlist=16)),
-            "No trunk": Run(DEFAULT.updated(blocks=0)),
-            "Triangle multiplication": Run(
-                DEFAULT.updated(operations=["exchange", "triangle_outgoing"])
-            ),
-            "Triangle attention": Run(
-                DEFAULT.updated(operations=["exchange", "triangle_starting"])
-            ),
-            "Twice as wide": Run(
-                DEFAULT.updated(single=128, pair=64, candidate=48, second_look=192)
-            ),
-            "AdamW": Run(plan={"optimizer": "adamw"}),
-            "Fast mode alone": Run(samples=("paper_fast_1",)),
-        },
-    ),
+RUNS = {  # each with the share of batches that reveal the network's own choices
+    "transformer": (ONE_SHOT.updated(architecture="transformer", blocks=3), 0.0),
+    "attention_bias": (ONE_SHOT.updated(architecture="attention_bias", blocks=3), 0.0),
+    "one_shot": (ONE_SHOT, 0.0),
+    "deep": (ONE_SHOT.updated(blocks=6), 0.0),
+    "three_steps": (SMALL, 0.0),
+    "four_steps": (SMALL.updated(schedule="stepwise"), 0.0),
+    "own_choices": (SMALL, 0.2),
 }
 
 
-def measure(folder: Path, study: str) -> None:
-    budget, decoder, runs = STUDIES[study]
-    print("\n| Run | Parameters | Steps | Seconds | Loss | 6 / 7 / 8+ jets | Event |")
-    print("|---|--:|--:|--:|--:|---|--:|")
+def trained(folder: Path, name: str, seed: int, steps: int) -> Path:
+    weights, (config, own_choices) = folder / f"{name}-{seed}.safetensors", RUNS[name]
+    if not weights.exists():
+        plan = Plan(steps=steps, batch_size=128, precision="bfloat16", compile=True, seed=seed)
+        sources = [Source(sample(folder, f"paper_train_{part}")) for part in (1, 2)]
+        network = fresh_network(config, Topology.load("ttbar"), seed)
+        torch.compiler.reset()
+        loop.train(network, sources, weights, plan.updated(own_choices=own_choices))
+    return weights
+
+
+def efficiencies(weights: Path, test: Path) -> list[float]:
+    """For 6, 7, 8+ and all jets; then in the lowest and the highest bin of m(ttbar)."""
+    figures = metrics.summary(outcomes.evaluate(Pairton.load(weights), [test]))
+    ours = figures["methods"]["iterative"]
+    lowest, *_, highest, _ = ours["efficiency_by_mass"].values()
+    return [100 * r["value"] for r in (*ours["efficiency"]["Event"].values(), lowest, highest)]
+
+
+def main(folder: Path, steps: int, seeds: int) -> None:
+    print("| Run | 6 / 7 / 8+ jets | Below 400 GeV | 760 to 1040 GeV | Event, for each seed |")
+    print("|---|---|--:|--:|---|")
     test = sample(folder, "paper_test")
-    for name, run in runs.items():
-        weights, plan = folder / f"{name}.safetensors", budget.updated(**run.plan)
-        if not weights.exists():
-            network = fresh_network(run.config, Topology.load("ttbar"), plan.seed)
-            sources = [Source(sample(folder, source)) for source in run.samples]
-            loop.train(network, sources, weights, plan)
-        pairton = Pairton.load(weights, decoder=decoder)
-        figures = metrics.summary(outcomes.evaluate(pairton, [test]))["methods"][decoder]
-        *bins, event = (f"{100 * r['value']:.1f}" for r in figures["efficiency"]["Event"].values())
-        size, record = (
-            sum(p.numel() for p in pairton.model.network.parameters()),
-            pairton.model.training,
-        )
-        print(
-            f"| {name} | {size:,} | {record['step']:,} | {record['seconds']:.0f} | "
-            f"{record['best_loss']:.3f} | {' / '.join(bins)} | {event} |",
-            flush=True,
-        )
+    for name in RUNS:
+        runs = np.array([efficiencies(trained(folder, name, s, steps), test) for s in range(seeds)])
+        *by_jets, _, low, high = (f"{mean:.1f}" for mean in runs.mean(0))
+        each = ", ".join(f"{value:.1f}" for value in runs[:, 3])
+        print(f"| {name} | {' / '.join(by_jets)} | {low} | {high} | {each} |", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("studies", nargs="*", default=list(STUDIES))
-    arguments = parser.parse_args()
-    torch.set_num_threads(1)
-    for chosen in arguments.studies:
-        measure(arguments.folder, chosen)
+    parser.add_argument("--steps", type=int, default=3_000)
+    parser.add_argument("--seeds", type=int, default=3)
+    main(**vars(parser.parse_args()))

@@ -1,4 +1,4 @@
-"""The table of the model cards: python studies/cards.py FOLDER [--model WEIGHTS]"""
+"""The tables of the model cards: python studies/cards.py FOLDER [MODEL...]"""
 
 from __future__ import annotations
 
@@ -9,54 +9,62 @@ from typing import Any
 from samples import sample
 
 from pairton_hep import Pairton
-from pairton_hep.analysis import metrics, outcomes
+from pairton_hep.evaluation import metrics, outcomes
 
-ROWS: dict[str, list[tuple[str, str, dict[str, Any]]]] = {
-    "ttbar": [
-        ("`paper`", "paper_test", {}),
-        ("`paper`, iterative decoder", "paper_test", {"decoder": "iterative"}),
-        ("`paper`, jets from 27 GeV at any η", "paper_test", {"pt_min": 27, "eta_max": 10}),
-        ("`atlas`", "atlas_test", {}),
-        ("`cms`", "cms_test", {}),
-    ],
-    "ttbar-ljets": [
-        ("`paper`", "ljets_test", {}),
-        ("`paper`, iterative decoder", "ljets_test", {"decoder": "iterative"}),
-    ],
-    "tth": [
-        ("`paper`", "tth_test", {}),
-        ("`paper`, iterative decoder", "tth_test", {"decoder": "iterative"}),
-    ],
+BOTH = [{"decoder": "joint"}, {"decoder": "iterative"}]
+ROWS: dict[str, list[tuple[str, dict[str, Any]]]] = {
+    "ttbar": [(test, options) for test in ("paper_test", "cms04_test") for options in BOTH],
+    "ttbar-anymass": [("paper_test", {})],
+    "ttbar-ljets": [("ljets_test", options) for options in BOTH],
+    "tth": [("tth_test", options) for options in BOTH],
 }
 
 
-def main(folder: Path, model: str) -> None:
-    for name, test, options in ROWS[Pairton.load(model).topology.name]:
-        figures = metrics.summary(
-            outcomes.evaluate(Pairton.load(model, **options), [sample(folder, test)])
-        )
-        ours, baseline = figures["methods"].values()
+def percent(rate: dict[str, Any]) -> str:
+    return f"{100 * rate['value']:.1f}"
+
+
+def figures(pairton: Pairton, test: Path, min_btags: int | None = None) -> dict[str, Any]:
+    return metrics.summary(outcomes.evaluate(pairton, [test], min_btags=min_btags))
+
+
+def card(folder: Path, model: str) -> None:
+    for test, options in ROWS[model]:
+        summary = figures(Pairton.load(model, **options), sample(folder, test))
+        (method, ours), (_, baseline) = summary["methods"].items()
         *bins, event = ours["efficiency"]["Event"].values()
-        gap = max(map(metrics.largest_gap, ours["reliability"].values()))
         cells = [
-            name,
-            f"{figures['matched']:,}",
-            " / ".join(f"{100 * rate['value']:.1f}" for rate in bins),
-            f"{100 * event['value']:.1f} ± {50 * (event['high'] - event['low']):.1f}",
-            f"{100 * baseline['efficiency']['Event']['all']['value']:.1f}",
-            ", ".join(
-                f"{k} {100 * v['all']['value']:.1f}"
-                for k, v in ours["efficiency"].items()
-                if k != "Event"
-            ),
-            f"{gap:.3f}",
+            f"`{model}`, {method}",
+            test.removesuffix("_test"),
+            f"{summary['matched']:,}",
+            " / ".join(map(percent, bins)),
+            f"{percent(event)} ± {50 * (event['high'] - event['low']):.1f}",
+            percent(baseline["efficiency"]["Event"]["all"]),
+            percent(ours["efficiency"]["Top"]["all"]),
+            percent(ours["right_of_selected"]),
+            f"{max(map(metrics.largest_gap, ours['reliability'].values())):.3f}",
             f"{100 * ours['half_kept']['purity']:.1f}",
         ]
         print("|", " | ".join(cells), "|", flush=True)
 
 
+def few_jets_and_large_jets(folder: Path) -> None:
+    for test in ("cms04_test", "boosted_test"):
+        for options in ({"partial": True}, {"fatjets": "fatjet"}):
+            summary = figures(Pairton.load(**options), sample(folder, test), min_btags=0)
+            ours = summary["methods"]["joint"]
+            few = ours["efficiency"]["Top"].get("4-5")
+            gaps = {k: round(metrics.largest_gap(v), 3) for k, v in ours["reliability"].items()}
+            boosted = percent(ours["efficiency_by_pt"]["Top"]["500+"])
+            print(test, options, "4-5 jets:", few and percent(few), "500+ GeV:", boosted, gaps)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--model", default="ttbar")
-    main(**vars(parser.parse_args()))
+    parser.add_argument("models", nargs="*", default=list(ROWS))
+    arguments = parser.parse_args()
+    for name in arguments.models:
+        card(arguments.folder, name)
+    if "ttbar" in arguments.models:
+        few_jets_and_large_jets(arguments.folder)

@@ -9,10 +9,10 @@ import mplhep
 import numpy as np
 from samples import sample
 
-from pairton_hep.analysis.plots import drawing
+from pairton_hep.analysis.figures import drawing
 from pairton_hep.inputs.events import gathered
 from pairton_hep.inputs.labelled import open_labelled
-from pairton_hep.inputs.reader import Columns
+from pairton_hep.options import InputOptions
 from pairton_hep.simulation.fit import Observables, observables
 from pairton_hep.simulation.response import Response, seen
 from pairton_hep.topology import Topology
@@ -28,7 +28,7 @@ EDGES = {
 
 
 def read(path: Path) -> Observables:
-    with open_labelled(path, None, Columns(), TTBAR) as file:
+    with open_labelled(path, InputOptions(), TTBAR) as file:
         events = next(gathered(file.labelled_chunks(50_000), 150_000))
         return observables(seen(events, Response.of(file.description), 0), TTBAR)
 

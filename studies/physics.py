@@ -1,6 +1,7 @@
-"""Does the top peak follow the top mass, and is QCD sculpted? python studies/physics.py FOLDER
+"""Does the peak follow the top mass, and is QCD sculpted? python studies/physics.py FOLDER OUT.png
 
-The samples are from the fast mode, with the paper's detector and selection.
+Each sample's surest fifth is used: the events with the highest probability. Top pairs need two
+b-tags. QCD events need none, because the sample is small.
 """
 
 from __future__ import annotations
@@ -8,71 +9,78 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
+import mplhep
 import numpy as np
-import torch
 from samples import TOP_MASSES, sample
 
 from pairton_hep import Pairton
-from pairton_hep.evaluation.chi2 import ChiSquared
-from pairton_hep.evaluation.outcomes import EVENT, Outcome, judge, selected_events
+from pairton_hep.analysis.figures import drawing
+from pairton_hep.evaluation.outcomes import labelled_events
 from pairton_hep.inputs.events import Array, Events
+from pairton_hep.outputs.matching import RIGHT
 
-WINDOW = (140, 185)
+MODELS = ("ttbar", "ttbar-anymass")
+WINDOW = (150, 190)
 
 
-def at_random(inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Tagged jets for the b-quarks, and any others for the W bosons."""
-    order = (inputs[4] + 0.5 * torch.rand_like(inputs[4])).argsort(0, descending=True)
-    return order[[0, 2, 3, 1, 4, 5]].T, torch.zeros(inputs.shape[2], 5)
+def candidates(model: str, path: Path, tags: int, **options: bool) -> Array:
+    pairton = Pairton.load(model, **options)
+    events = Events.concatenate(list(labelled_events(pairton, [path], lambda events: None)))
+    reco = pairton.reconstruct(events).to_awkward(None)
+    tagged = np.bincount(events.owner, events.jets["btag"], len(events))
+    return reco[(reco.prob > 0) & (tagged >= tags)]
+
+
+def surest_masses(reco: Array) -> Array:
+    return reco[reco.prob >= np.quantile(reco.prob.to_numpy(), 0.8)].top.mass.to_numpy().ravel()
 
 
 def peak(masses: Array) -> float:
-    """The point that is the mean of the masses within 25 GeV of it."""
-    centre = 162.0
+    """The point that is the mean of the masses within 15% of it."""
+    centre = np.median(masses)
     for _ in range(50):
-        centre = masses[np.abs(masses - centre) < 25].mean()
+        centre = masses[np.abs(masses / centre - 1) < 0.15].mean()
     return float(centre)
 
 
-def main(folder: Path) -> None:
-    pairton = Pairton.load(device="cpu")
-    samples = {
-        name: Events.concatenate(
-            list(selected_events(pairton, [sample(folder, name)], None, 2, lambda n: None))
-        )
-        for name in (*(f"mass_{mass}" for mass in TOP_MASSES), "qcd")
-    }
-    baseline = ChiSquared.calibrated(pairton.model.network, samples["mass_172.5"])
-    print(f"{len(samples['mass_172.5']):,} top pairs and {len(samples['qcd']):,} QCD events\n")
-    print("| Method | Events | Peaks, GeV | Slope | QCD in the window | QCD kept |")
-    print("|---|---|---|--:|--:|--:|")
-    for method, assign in (("Pairton", None), ("χ²", baseline), ("Random", at_random)):
-        judged: list[dict[str, Outcome]] = [
-            judge(events, pairton.reconstruct(events, assign), pairton.topology)
-            for events in samples.values()
-        ]
-        nominal = judged[TOP_MASSES.index(172.5)][EVENT]
-        cuts = {"all": 0.0}
-        if assign is not at_random:
-            cuts["half of the right ones"] = float(np.median(nominal.prob[nominal.right]))
-        for name, cut in cuts.items():
-            *tops, qcd = (
-                outcome["Top"].mass[outcome[EVENT].prob[:, 0] >= cut] for outcome in judged
-            )
-            peaks = [peak(masses) for masses in tops]
-            inside = np.mean((qcd > WINDOW[0]) & (qcd < WINDOW[1]))
+def width(masses: Array) -> float:
+    """Half the central 68% interval, over the median."""
+    low, median, high = np.nanquantile(np.asarray(masses).ravel(), [0.16, 0.5, 0.84])
+    return (high - low) / 2 / median
+
+
+def main(folder: Path, output: Path) -> None:
+    print("| Model | Peaks, GeV | Slope | QCD in the window | Width: one top | Fitted |")
+    print("|---|---|--:|--:|--:|--:|")
+    with drawing(output, 1, len(MODELS)) as axes:
+        for ax, model in zip(axes.flat, MODELS, strict=True):
+            masses = {
+                f"$m_t$ = {m:g} GeV": surest_masses(
+                    candidates(model, sample(folder, f"mass_{m}"), 2)
+                )
+                for m in TOP_MASSES
+            }
+            peaks = [peak(values) for values in masses.values()]
+            qcd = masses["QCD"] = surest_masses(candidates(model, sample(folder, "qcd"), 0))
+            for label, values in masses.items():
+                counts = np.histogram(
+                    values, 28, (80, 360), weights=np.full(len(values), 1 / len(values))
+                )
+                mplhep.histplot(counts, yerr=False, label=label, linewidth=2, ax=ax)
+            ax.set(xlabel="Top candidate mass [GeV]", ylabel="Share")
+            ax.legend(title=model)
+            reco = candidates(model, sample(folder, "paper_test"), 2, fit=True, truth=True)
+            right = reco[reco.match == RIGHT]
             cells = [
-                method,
-                name,
+                f"`{model}`",
                 " / ".join(f"{p:.1f}" for p in peaks),
-                f"{np.polyfit(TOP_MASSES, peaks, 1)[0]:.2f}",
+                f"{np.polyfit(np.log(TOP_MASSES), np.log(peaks), 1)[0]:.2f}",
+                f"{np.mean((qcd > WINDOW[0]) & (qcd < WINDOW[1])):.0%}",
+                f"{width(right.top.mass):.1%}",
+                f"{width(right.fitMass):.1%}",
             ]
-            print(
-                "|",
-                " | ".join([*cells, f"{inside:.0%}", f"{len(qcd) / len(samples['qcd']):.1%}"]),
-                "|",
-            )
+            print("|", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]))

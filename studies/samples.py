@@ -19,32 +19,43 @@ def _of(collisions: int, seed: int, options: str = "", *pythia: str) -> Recipe:
     return Recipe(collisions, seed, (*options.split(), *settings))
 
 
-TOP_MASSES = (166.5, 172.5, 178.5)
+TOP_MASSES = (150.0, 172.5, 195.0)
+_CMS = "--detector cms04 --fatjets"
 
 RECIPES = {
     "paper_train_1": _of(750_000, 101),
     "paper_train_2": _of(1_000_000, 102),
     "paper_test": _of(200_000, 103),
-    "atlas_train": _of(45_000, 104, "--detector atlas"),
+    "cms04_train": _of(720_000, 108, _CMS),
+    "cms04_test": _of(80_000, 109, _CMS),
+    "boosted_train": _of(40_000, 110, _CMS, "PhaseSpace:pTHatMin = 300"),
+    "boosted_test": _of(14_000, 111, _CMS, "PhaseSpace:pTHatMin = 400"),
+    "qcd": _of(
+        37_000,
+        112,
+        "--detector cms04 --background",
+        "HardQCD:all = on",
+        "PhaseSpace:pTHatMin = 130",
+    ),
+    **{f"mass_{mass}": _of(8_000, 401, "", f"6:m0 = {mass}") for mass in TOP_MASSES},
     "atlas_test": _of(30_000, 105, "--detector atlas"),
-    "cms_train": _of(35_000, 106, "--detector cms"),
     "cms_test": _of(30_000, 107, "--detector cms"),
     "paper_fast_1": _of(1_500_000, 1, "--fast"),
     "paper_fast_2": _of(2_500_000, 4, "--fast"),
     "atlas_fast": _of(1_000_000, 2, "--fast --detector atlas"),
     "cms_fast": _of(1_000_000, 3, "--fast --detector cms"),
-    **{f"mass_{m}": _of(50_000, 401, "--fast", f"6:m0 = {m}") for m in TOP_MASSES},
-    "qcd": _of(
-        150_000, 402, "--fast --background", "HardQCD:hardbbbar = on", "PhaseSpace:pTHatMin = 100"
-    ),
-    "ljets_paper_fast": _of(400_000, 201, "--topology ttbar-ljets --fast"),
+    "anymass_fast": _of(450_000, 501, "--topology ttbar-anymass --fast"),
+    "ljets_paper_fast": _of(300_000, 201, "--topology ttbar-ljets --fast"),
     "ljets_atlas_fast": _of(250_000, 202, "--topology ttbar-ljets --fast --detector atlas"),
     "ljets_cms_fast": _of(300_000, 203, "--topology ttbar-ljets --fast --detector cms"),
-    "ljets_train": _of(25_000, 204, "--topology ttbar-ljets"),
-    "ljets_test": _of(60_000, 206, "--topology ttbar-ljets"),
-    "tth_paper_fast": _of(900_000, 301, "--topology tth --fast"),
+    "ljets_fast_all": _of(100_000, 207, "--topology ttbar-ljets --fast --all-events"),
+    "ljets_train": _of(30_000, 204, "--topology ttbar-ljets --fatjets"),
+    "ljets_test": _of(25_000, 206, "--topology ttbar-ljets"),
+    "tth_paper_fast": _of(400_000, 301, "--topology tth --fast"),
     "tth_atlas_fast": _of(200_000, 302, "--topology tth --fast --detector atlas"),
     "tth_cms_fast": _of(300_000, 303, "--topology tth --fast --detector cms"),
+    "tth_fast_all": _of(50_000, 306, "--topology tth --fast --all-events"),
+    "tth_train": _of(25_000, 304, "--topology tth --fatjets"),
     "tth_test": _of(25_000, 305, "--topology tth"),
 }
 

@@ -5,6 +5,7 @@ import sysconfig
 from pathlib import Path
 
 import awkward as ak
+import coffea
 import numpy as np
 import torch
 import uproot
@@ -29,6 +30,7 @@ SAMPLE = DATA / "ttbar.root"
 BOOSTED = DATA / "ttbar-boosted.root"
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 TTBAR = Topology.load("ttbar")
+DELPHES_JETS_ADD = coffea.__version__ > "2026"  # before, not even to each other
 CPU = torch.device("cpu")
 SMALL_PAPER = PaperConfig(single=16, pair=8, blocks=1)
 TINY = JointConfig(
@@ -119,11 +121,25 @@ def annotated(path, *options):
     return read_candidates("out.root")
 
 
+class Function(processor.ProcessorABC):
+    """The oldest coffea that we support takes no plain function as a processor."""
+
+    def __init__(self, function):
+        self.function = function
+
+    def process(self, events):
+        return self.function(events)
+
+    def postprocess(self, accumulator):
+        return accumulator
+
+
 def run(fileset, instance, executor=None, schema=None, chunksize=250):
     executor = executor or processor.IterativeExecutor(status=False)
     runner = processor.Runner(
         executor, schema=schema or BaseSchema, chunksize=chunksize, metadata_cache={}
     )
+    instance = instance if isinstance(instance, processor.ProcessorABC) else Function(instance)
     return runner(fileset, processor_instance=instance)
 
 

@@ -14,9 +14,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nbformat
 import pytest
 import uproot
 from helpers import DATA, EXAMPLE, ROOT, SAMPLE, SCRIPTS, annotate, branches, hep, succeeds, write
+from nbclient import NotebookClient
 
 from pairton_hep import read_candidates
 
@@ -74,6 +76,32 @@ def test_the_nanoaod_analysis(shared, monkeypatch):
     assert (
         sum(json.loads(Path("histograms.json").read_text())["ttbar/b_pt"]["storage"]["values"]) > 0
     )
+
+
+def test_the_lepton_jets_analysis(shared, monkeypatch):
+    options = ["--tagger", "btagPNetB", "--working-point", 0.245]
+    path = shared / "public/nano_tt_v15.root"
+    script("processors/nanoaod_lepton_jets.py", monkeypatch, path, *options)
+    with uproot.open("templates.root") as file:
+        nominal, up = (file[f"all/ttbar/{name}"].values().sum() for name in ("nominal", "muon_up"))
+    assert 0 < nominal < up
+
+
+def test_the_top_mass_measurement(delphes, monkeypatch):
+    monkeypatch.setenv("PAIRTON_DELPHES", str(delphes.prefix))
+    options = ["--collisions", "2000", "--data-masses", "177", "--toys", "20", "--workers", "1"]
+    program = ROOT / "processors/top_mass_measurement.py"
+    subprocess.run([sys.executable, program, "work", *options], check=True)
+    (result,) = json.loads(Path("work/result.json").read_text())
+    assert 167 < result["mean_mass"] < 187  # samples this small give a rough answer
+    assert Path("work/top_mass.png").exists()
+
+
+def test_the_tutorial():
+    notebook = nbformat.read(ROOT / "examples/tutorial.ipynb", as_version=4)
+    NotebookClient(notebook, resources={"metadata": {"path": ROOT / "examples"}}).execute()
+    printed = "".join(o.get("text", "") for cell in notebook.cells for o in cell.get("outputs", []))
+    assert int(re.search(r"Same b-jets in (\d+)%", printed)[1]) > 80
 
 
 def test_the_physlite_example(shared, monkeypatch, capsys):

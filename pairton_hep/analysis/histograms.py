@@ -128,7 +128,8 @@ def _bin_numbers(axes: Sequence[Any], values: Sequence[Array]) -> tuple[Array, A
         if axis.traits.growth:
             raise PairtonError(f"the axis {axis.name} must have fixed bins; leave out growth=True")
         these = these.astype(np.int64) if axis.traits.discrete else these
-        index = np.asarray(axis.index(these), np.int64).reshape(-1) + axis.traits.underflow
+        found = axis.index(these) if len(these) else ()  # boost-histogram 1.6 refuses no values
+        index = np.asarray(found, np.int64).reshape(-1) + axis.traits.underflow
         inside &= (index >= 0) & (index < axis.extent)
         number = number * axis.extent + index
     return number, inside

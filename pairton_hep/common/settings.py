@@ -22,7 +22,8 @@ class Settings(BaseModel):
 
     def updated(self, **changes: Any) -> Self:
         """A copy with those of the changes that are not None."""
-        return self.parse(dict(self) | {k: v for k, v in changes.items() if v is not None})
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        return self.parse(fields | {k: v for k, v in changes.items() if v is not None})
 
     @classmethod
     def _describe(cls, problem: Any) -> str:

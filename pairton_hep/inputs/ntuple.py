@@ -87,9 +87,10 @@ class Ntuple:
         labels = self.label_reader() if truth else None
         if labels and labels.reads_particles:
             size = min(size, _RECORD_CHUNK)
+        has_tags = "response" not in self.description  # a fast sample's are drawn later
         for number, fetch in enumerate(self.tree.fetchers(size, self.reader.jets.pt_column)):
             with reading(self.source):
-                events = self.reader.read(fetch, whole_sample=number == 0)
+                events = self.reader.read(fetch, whole_sample=has_tags and number == 0)
                 events = labels.labelled(events, fetch) if labels else events
             yield events, fetch
 

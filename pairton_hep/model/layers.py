@@ -28,12 +28,13 @@ class Linear(nn.Linear):
     """
 
     def forward(self, x: Tensor) -> Tensor:
-        if _HAS_ONEDNN and torch.is_inference_mode_enabled() and self._suits_onednn(x):
+        if _HAS_ONEDNN and not torch.is_grad_enabled() and self._suits_onednn(x):
             return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
         return nn.functional.linear(x, self.weight, self.bias)
 
     def _suits_onednn(self, x: Tensor) -> bool:
-        plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        plain = torch.is_inference_mode_enabled() and x.is_cpu
+        plain = plain and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
         large = x.numel() * self.out_features > 2_000_000 and self.out_features > 1
         return plain and large and x.shape[-2] % FAST_BATCHES == 0
 

@@ -11,7 +11,19 @@ import uproot
 import vector
 from coffea.analysis_tools import Weights
 from coffea.nanoevents import DelphesSchema, NanoAODSchema, NanoEventsFactory, TreeMakerSchema
-from helpers import DATA, EXAMPLE, annotated, branches, flat, nanoaod, padded, read_jets, run, write
+from helpers import (
+    DATA,
+    DELPHES_JETS_ADD,
+    EXAMPLE,
+    annotated,
+    branches,
+    flat,
+    nanoaod,
+    padded,
+    read_jets,
+    run,
+    write,
+)
 
 from pairton_hep import (
     JetScale,
@@ -319,6 +331,7 @@ def test_attaching_does_not_open_the_input_tree_again(jets, reco, monkeypatch):
     assert out["sum"] == pytest.approx(ak.sum(reco.prob), rel=1e-4)
 
 
+@pytest.mark.skipif(not DELPHES_JETS_ADD, reason="this coffea cannot add Delphes jets")
 def test_candidates_add_to_any_jets(jets, pairton):
     delphes = (
         NanoEventsFactory.from_root({str(EXAMPLE): "Delphes"}, schemaclass=DelphesSchema)

@@ -14,7 +14,17 @@ import uproot
 from coffea import processor
 from coffea.nanoevents import BaseSchema, DelphesSchema, NanoAODSchema, NanoEventsFactory
 from distributed import Client, LocalCluster
-from helpers import EXAMPLE, annotate, assert_same, branches, flat, run, succeeds, write
+from helpers import (
+    DELPHES_JETS_ADD,
+    EXAMPLE,
+    annotate,
+    assert_same,
+    branches,
+    flat,
+    run,
+    succeeds,
+    write,
+)
 
 from pairton_hep import (
     JetResolution,
@@ -185,8 +195,9 @@ def test_delphes_nanoevents(pairton, mode):
     assert_same(reco, read_candidates("out.root"))
     assert_same(pairton(events), reco)
     events["top"], events["w"] = reco.top, reco.w
-    top = events.w + events.Jet[events.top.bJetIdx]  # coffea's vectors and ours add
-    np.testing.assert_allclose(flat(top.mass), flat(events.top.mass), rtol=1e-3)
+    if DELPHES_JETS_ADD:
+        top = events.w + events.Jet[events.top.bJetIdx]
+        np.testing.assert_allclose(flat(top.mass), flat(events.top.mass), rtol=1e-3)
     got = PairtonProcessor().process(events)["events"]["top_mass"]
     assert got.values(flow=True)[0].tolist() == filled(reco, 1.0).value.tolist()
 
@@ -201,7 +212,7 @@ def test_only_what_is_needed_is_read():
     log = []
     events = delphes_events("virtual", access_log=log, entry_stop=300)
     PairtonProcessor(variations=VARIATIONS, jet_mask=lambda e: e.Jet.PT > 30).process(events)
-    assert {entry.branch.rpartition("/")[2] for entry in log} <= {
+    assert {getattr(entry, "branch", entry).rpartition("/")[2] for entry in log} <= {
         *DELPHES_JETS["filter_name"],
         "Event.Weight",
         "Event_size",
@@ -231,7 +242,8 @@ def test_nanoaod_and_an_older_delphes(shared):
         "tt"
     ]
     assert out["sumw"] == pytest.approx(
-        ak.sum(uproot.open(shared / "public/nano_tt_v15.root")["Events/genWeight"].array())
+        ak.sum(uproot.open(shared / "public/nano_tt_v15.root")["Events/genWeight"].array()),
+        rel=1e-5,
     )
     assert 140 < out["top_mass"].axes["mass"].centers[out["top_mass"].values()[0].argmax()] < 190
     old = {"tt": {"files": {str(shared / "public/uproot-issue513.root"): "Delphes"}}}

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from helpers import ROOT, SMALL_PAPER, fails, hep, random_network, succeeds
+from helpers import ROOT, SMALL_PAPER, TINY, fails, hep, random_network, succeeds, topology
 
 from pairton_hep import Pairton, PairtonError
 from pairton_hep.export.check import check
@@ -18,7 +18,7 @@ FIELDS = ("pt", "eta", "phi", "mass", "btag")
 
 
 def test_the_export_agrees_with_the_python_call(jets, capfd):
-    succeeds(hep("export", "--max-jets", 7))
+    succeeds(hep("export", "--max-jets", 6))
     assert str(ROOT).encode() not in Path("pairton.onnx").read_bytes()
     assert onnx.load("pairton.onnx").ir_version == 8
     session = onnxruntime.InferenceSession("pairton.onnx")
@@ -33,7 +33,7 @@ def test_the_export_agrees_with_the_python_call(jets, capfd):
 
     jets = ak.with_field(jets, np.round(jets.pt / 4) * 4, "pt")  # with ties
     jets = ak.with_field(jets, ak.where(jets.phi > 3, np.nan, jets.mass), "mass")
-    jets = jets[ak.sum(jets.pt > 25, axis=1) <= 7]
+    jets = jets[ak.sum(jets.pt > 25, axis=1) <= 6]
     reco = Pairton.load()(jets)
     slots = ak.concatenate(
         [x[..., None] for x in (reco.top.bJetIdx, reco.w.jetIdx1, reco.w.jetIdx2)], axis=2
@@ -59,11 +59,17 @@ def test_the_export_agrees_with_the_python_call(jets, capfd):
     assert run([0], 0)[0].tolist() == [[-1] * 6]
 
 
+def test_several_multiplicities_and_pruned_jets():
+    higgs = topology("H", H="b b")
+    network = random_network(TINY.updated(searched_jets=3, max_jets=4, blocks=1), higgs)
+    save_model(Path("m"), network, Selection(), {})
+    succeeds(hep("export", "--model", "m"))
+    check(Path("pairton.onnx").read_bytes(), Pairton.load("m"), 4)
+
+
 def test_leptons_own_inputs_and_the_iterative_decoder(capfd):
-    topology = Topology.load("ttbar-ljets").updated(jet_inputs=["score"], event_inputs=["pileup"])
-    save_model(
-        Path("m"), random_network(SMALL_PAPER.updated(max_jets=4), topology), Selection(), {}
-    )
+    own = Topology.load("ttbar-ljets").updated(jet_inputs=["score"], event_inputs=["pileup"])
+    save_model(Path("m"), random_network(SMALL_PAPER.updated(max_jets=4), own), Selection(), {})
     succeeds(hep("export", "--model", "m", "--decoder", "iterative"))
     inputs = [i.name for i in onnxruntime.InferenceSession("pairton.onnx").get_inputs()]
     assert inputs == [*FIELDS, "input_score", "input_pileup", "leptons"]

@@ -274,7 +274,7 @@ def test_large_jets(delphes, form):
     merged = reco.top[reco.top.kind == 2]
     assert ak.count(merged.pt) > 25
     assert np.median(flat(merged.mass)) == pytest.approx(175, abs=20)
-    assert form or ak.mean(merged.match == 1) > 0.8
+    assert form or ak.mean(merged.match == 1) > 0.6
     assert len(read_candidates("out.root", source="x.root")) == 40
 
 

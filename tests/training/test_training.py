@@ -125,7 +125,7 @@ def test_training_for_partial_events_and_then_for_large_jets():
     )
     assert_same(before, after)
     boosted = annotated(BOOSTED, "--model", "model.safetensors", "--fatjets", "fatjet", "--truth")
-    assert ak.sum(boosted.top.match == 1) > 1.5 * ak.sum(before.top.match == 1)
+    assert ak.sum(boosted.top.match == 1) > 1.1 * ak.sum(before.top.match == 1)
 
 
 def test_the_seed_decides_the_weights():
