@@ -9,7 +9,7 @@ import mplhep
 import numpy as np
 from samples import sample
 
-from pairton_hep.analysis.figures import drawing
+from pairton_hep.analysis.figures import new_figure, save, styled
 from pairton_hep.inputs.events import gathered
 from pairton_hep.inputs.labelled import open_labelled
 from pairton_hep.options import InputOptions
@@ -34,7 +34,9 @@ def read(path: Path) -> Observables:
 
 
 def main(folder: Path, output: Path) -> None:
-    with drawing(output, len(FAST), len(EDGES)) as axes:
+    with styled():
+        figure = new_figure(len(FAST), len(EDGES))
+        axes = figure.subplots(len(FAST), len(EDGES))
         for row, (detector, name) in zip(axes, FAST.items(), strict=True):
             fast, full = read(sample(folder, name)), read(sample(folder, f"{detector}_test"))
             for ax, (quantity, edges) in zip(row, EDGES.items(), strict=True):
@@ -53,6 +55,7 @@ def main(folder: Path, output: Path) -> None:
                     )
                 ax.set(xlabel=quantity, ylabel="Share")
                 ax.legend(title=detector, title_fontsize=14)
+    save(figure, output, overwrite=True)
 
 
 if __name__ == "__main__":

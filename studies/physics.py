@@ -14,7 +14,7 @@ import numpy as np
 from samples import TOP_MASSES, sample
 
 from pairton_hep import Pairton
-from pairton_hep.analysis.figures import drawing
+from pairton_hep.analysis.figures import new_figure, save, styled
 from pairton_hep.evaluation.outcomes import labelled_events
 from pairton_hep.inputs.events import Array, Events
 from pairton_hep.outputs.matching import RIGHT
@@ -52,8 +52,9 @@ def width(masses: Array) -> float:
 def main(folder: Path, output: Path) -> None:
     print("| Model | Peaks, GeV | Slope | QCD in the window | Width: one top | Fitted |")
     print("|---|---|--:|--:|--:|--:|")
-    with drawing(output, 1, len(MODELS)) as axes:
-        for ax, model in zip(axes.flat, MODELS, strict=True):
+    with styled():
+        figure = new_figure(1, len(MODELS))
+        for ax, model in zip(figure.subplots(1, len(MODELS)), MODELS, strict=True):
             masses = {
                 f"$m_t$ = {m:g} GeV": surest_masses(
                     candidates(model, sample(folder, f"mass_{m}"), 2)
@@ -80,6 +81,7 @@ def main(folder: Path, output: Path) -> None:
                 f"{width(right.fitMass):.1%}",
             ]
             print("|", " | ".join(cells), "|", flush=True)
+    save(figure, output, overwrite=True)
 
 
 if __name__ == "__main__":
