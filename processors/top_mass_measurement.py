@@ -129,7 +129,7 @@ class Model:
     """The expected counts in the signal region, as a function of the fit's parameters."""
 
     coefficients: np.ndarray
-    """In each bin, a polynomial in the top mass."""
+    """For the log of each bin, a polynomial in the top mass."""
     shifts: dict
     """For each systematic, the relative change of each bin by one standard deviation."""
     qcd: np.ndarray
@@ -138,9 +138,9 @@ class Model:
     def of(cls, out, masses, qcd):
         templates = np.array([counts(out, f"ttbar_{mass}") for mass in masses])
         x = np.subtract(masses, 172.5)
-        coefficients = np.polynomial.polynomial.polyfit(
-            x, templates.reshape(len(x), -1), min(3, len(x) - 1)
-        )
+        floor = 1e-4 * templates.sum() / len(x)  # for bins that a sample left empty
+        logs = np.log(templates.reshape(len(x), -1) + floor)
+        coefficients = np.polynomial.polynomial.polyfit(x, logs, 3)
         shifts = {}
         for name, pair in {"jes": ("jes_up", "jes_down"), "btag": ("btagUp", "btagDown")}.items():
             up, down = (sum(counts(out, f"ttbar_{m}", systematic=s) for m in masses) for s in pair)
@@ -149,8 +149,8 @@ class Model:
         return cls(coefficients, shifts, (qcd / qcd.sum()).ravel())
 
     def signal(self, mass, jes=0.0, btag=0.0):
-        nominal = np.polynomial.polynomial.polyval(mass - 172.5, self.coefficients).clip(min=1e-6)
-        return nominal * np.exp(jes * self.shifts["jes"] + btag * self.shifts["btag"])
+        nominal = np.polynomial.polynomial.polyval(mass - 172.5, self.coefficients)
+        return np.exp(nominal + jes * self.shifts["jes"] + btag * self.shifts["btag"])
 
     def fit(self, observed, constraints=(0.0, 0.0)):
         """The nuisance parameters are in standard deviations, around `constraints`."""
@@ -171,15 +171,29 @@ class Model:
         return minuit.migrad().hesse()
 
 
+def mass_error(fit):
+    """Half the interval in which the profile likelihood is within one standard deviation."""
+    interval = fit.minos("mass").merrors["mass"]
+    return (interval.upper - interval.lower) / 2
+
+
 def pseudo_experiments(model, expected, true_mass, number, rng):
-    """The fitted masses and their pulls, for Poisson draws of an independent sample."""
-    fits = [model.fit(rng.poisson(expected), rng.standard_normal(2)) for _ in range(number)]
-    masses, errors = np.array([(fit.values["mass"], fit.errors["mass"]) for fit in fits]).T
-    return masses, (masses - true_mass) / errors
+    """The fitted masses and their pulls, for Poisson draws of an independent sample.
+
+    The likelihood is no parabola, so a pull is taken from its rise at the true mass.
+    """
+    masses, pulls = [], []
+    for _ in range(number):
+        fit = model.fit(rng.poisson(expected), rng.standard_normal(2))
+        mass, lowest = fit.values["mass"], fit.fval
+        rise = fit.fixto("mass", true_mass).migrad().fval - lowest
+        masses.append(mass)
+        pulls.append(np.sign(mass - true_mass) * np.sqrt(max(rise, 0)))
+    return np.array(masses), np.array(pulls)
 
 
 def plot_closure(results, pulls, path):
-    with plt.style.context([mplhep.style.CMS, {"font.size": 15}]):
+    with plt.style.context([mplhep.style.CMS, {"font.size": 15, "font.family": "DejaVu Sans"}]):
         figure, (left, right) = plt.subplots(1, 2, figsize=(12.8, 5.2), layout="constrained")
         true = [result["true_mass"] for result in results]
         left.axline((172.5, 172.5), slope=1, color="grey", linewidth=1)
@@ -188,7 +202,7 @@ def plot_closure(results, pulls, path):
         )
         left.set(xlabel="True top mass [GeV]", ylabel="Mean fitted mass [GeV]")
         for mass, these in zip(true, pulls, strict=True):
-            label = f"{mass} GeV: {these.mean():.2f} ± {these.std():.2f}"
+            label = f"{mass} GeV: mean {these.mean():.2f}, width {these.std():.2f}"
             mplhep.histplot(np.histogram(these, 16, (-4, 4)), label=label, ax=right, yerr=False)
         right.set(xlabel="Pull", ylabel="Pseudo-experiments", ylim=(0, 1.4 * right.get_ylim()[1]))
         right.legend(fontsize=13)
@@ -217,7 +231,7 @@ def plot_post_fit(model, fit, observed, path):
         "ttbar": histogram(signal(), shifted),
     }
     figure = plot_stack(stack, "mass", data="data", samples={"qcd": "QCD", "ttbar": r"$t\bar{t}$"})
-    result = f"$m_t$ = {fit.values['mass']:.1f} ± {fit.errors['mass']:.1f} GeV"
+    result = f"$m_t$ = {fit.values['mass']:.1f} ± {mass_error(fit):.1f} GeV"
     figure.axes[0].set_title(f"Pseudo-data: {result}", fontsize=15)
     figure.savefig(path, dpi=100)
 
@@ -269,7 +283,7 @@ def main():
             {
                 "true_mass": true_mass,
                 "mass": fit.values["mass"],
-                "error": fit.errors["mass"],
+                "error": mass_error(fit),
                 "mean_mass": masses.mean(),
                 "pull_mean": these.mean(),
                 "pull_width": these.std(),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 from typing import TypeVar
 
 import torch
@@ -21,7 +22,7 @@ Assign = Callable[[Tensor, Tensor | None], Answer]
 
 # Numbers in the widest intermediate tensor of a batch. On a CPU, smaller batches spend their time
 # in Python and larger ones fall out of the cache. A GPU needs thousands of events to stay busy.
-_CPU_BATCH = 2_000_000
+_CPU_BATCH = 1_700_000
 _GPU_BATCH = 250_000_000
 
 
@@ -31,7 +32,10 @@ def batches(groups: list[Group], network: Network, device: torch.device) -> list
         size = max(1, budget // network.event_size(group.jets.shape[1]))
         if 2 * size > FAST_BATCHES:
             size = FAST_BATCHES * round(size / FAST_BATCHES)
-        result += [group[start : start + size] for start in range(0, len(group), size)]
+        edges, rest = [*range(0, len(group), size), len(group)], len(group) % size
+        if rest and rest % FAST_BATCHES == 0 and device.type == "cpu":
+            edges.insert(-1, len(group) - 1)  # or `Linear` would prepare for a shape that is rare
+        result += [group[start:stop] for start, stop in pairwise(edges)]
     return result
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,7 +14,7 @@ from pairton_hep.model.paper.network import PaperNetwork
 from pairton_hep.options import Precision
 from pairton_hep.training.batches import Batch, in_batches
 
-_PRIOR = 4.0  # a Gaussian prior on the weights, which small samples need
+_PRIORS = (4.0, 12.0, 36.0)  # strengths of a Gaussian prior on the weights
 _ITERATIONS = 150
 
 
@@ -38,17 +40,30 @@ def calibrate(network: PaperNetwork, groups: list[Batch], precision: Precision) 
 
 
 def fit_calibration(model: Calibration, resonances: Tensor, whole: Tensor, right: Tensor) -> None:
-    weights = [p for p in model.requires_grad_(True).parameters() if p.ndim == 2]
-    optimizer = torch.optim.LBFGS(
-        model.parameters(), max_iter=_ITERATIONS, history_size=20, line_search_fn="strong_wolfe"
-    )
+    """Small samples need a strong prior, which is chosen by leaving out a fifth of the events."""
+    left_out = torch.arange(len(right), device=right.device) % 5 == 4
+    start = deepcopy(model.state_dict())
 
-    def loss() -> Tensor:
-        optimizer.zero_grad()
-        prob = model(resonances, whole).exp().clamp(1e-6, 1 - 1e-6)
-        total = torch.nn.functional.binary_cross_entropy(prob, right, reduction="sum")
-        total = (total + _PRIOR * sum(weight.square().sum() for weight in weights)) / len(right)
-        total.backward()
-        return total
+    def cross_entropy(rows: Tensor) -> Tensor:
+        prob = model(resonances[:, rows], whole[rows]).exp().clamp(1e-6, 1 - 1e-6)
+        return torch.nn.functional.binary_cross_entropy(prob, right[rows], reduction="sum")
 
-    optimizer.step(loss)
+    def fit(prior: float, rows: Tensor) -> float:
+        """Returns the loss on the events that are left out."""
+        model.load_state_dict(start)
+        weights = [p for p in model.requires_grad_(True).parameters() if p.ndim == 2]
+        optimizer = torch.optim.LBFGS(
+            model.parameters(), max_iter=_ITERATIONS, history_size=20, line_search_fn="strong_wolfe"
+        )
+
+        def loss() -> Tensor:
+            optimizer.zero_grad()
+            penalty = prior * sum(weight.square().sum() for weight in weights)
+            total = (cross_entropy(rows) + penalty) / len(right)
+            total.backward()
+            return total
+
+        optimizer.step(loss)
+        return cross_entropy(left_out).item()
+
+    fit(min(_PRIORS, key=lambda prior: fit(prior, ~left_out)), torch.ones_like(left_out))

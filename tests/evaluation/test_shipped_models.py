@@ -15,12 +15,12 @@ from pairton_hep.model.weights import save_model, shipped_models
 
 # Of the fully matched events, how many are right; and the Brier score of the tops' probabilities.
 PINNED = {
-    ("ttbar", "joint"): (0, 0),
-    ("ttbar", "iterative"): (0, 0),
-    ("ttbar-anymass", "joint"): (0, 0),
-    ("ttbar-ljets", "joint"): (0, 0),
-    ("ttbar-ljets", "iterative"): (0, 0),
-    ("tth", "joint"): (0, 0),
+    ("ttbar", "joint"): (314, 0.1278),
+    ("ttbar", "iterative"): (314, 0.1358),
+    ("ttbar-anymass", "joint"): (262, 0.1337),
+    ("ttbar-ljets", "joint"): (118, 0.1421),
+    ("ttbar-ljets", "iterative"): (121, 0.1586),
+    ("tth", "joint"): (22, 0.1255),
     ("tth", "iterative"): (0, 0),
 }
 
