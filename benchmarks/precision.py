@@ -25,7 +25,8 @@ def main(path: str, device: str = "auto") -> None:
         start = time.perf_counter()
         collections = pairton.reconstruct(events).collections.values()
         seconds = time.perf_counter() - start
-        jets = np.hstack([v for fields in collections for k, v in fields.items() if "Idx" in k])
+        jets = np.column_stack([v for c in collections for k, v in c.fields.items() if "Idx" in k])
+        jets = jets.reshape(-1, 6)  # two tops in each event
         results[precision] = jets, seconds
         exact, usual = results["float32"]
         print(

@@ -13,7 +13,7 @@ from pairton_hep.evaluation import metrics, outcomes
 
 BOTH = [{"decoder": "joint"}, {"decoder": "iterative"}]
 ROWS: dict[str, list[tuple[str, dict[str, Any]]]] = {
-    "ttbar": [(test, options) for test in ("paper_test", "cms04_test") for options in BOTH],
+    "ttbar": [*(("paper_test", options) for options in BOTH), ("cms04_test", {})],
     "ttbar-anymass": [("paper_test", {})],
     "ttbar-ljets": [("ljets_test", options) for options in BOTH],
     "tth": [("tth_test", options) for options in BOTH],

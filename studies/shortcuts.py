@@ -29,9 +29,9 @@ def main(folder: Path) -> None:
         )
         found = outcomes.evaluate(Pairton.load(weights), [sample(folder, "paper_test")])
         right, matched = found.methods["joint"]["Event"].right, found.matched["Event"]
-        busy = found.jets > 12
+        busy = found.jets > 10
         print(
-            f"{name}: {right.sum() / matched.sum():.2%}; with more than 12 jets, "
+            f"{name}: {right.sum() / matched.sum():.2%}; with more than 10 jets, "
             f"{right[busy].sum()} of {matched[busy].sum()}"
         )
 

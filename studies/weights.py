@@ -57,7 +57,8 @@ STAGES = {
     "taught": Stage("default", ALL_FULL, 11_200, 768, 0.008, teacher="wide-ttbar"),
     "resolved": Stage("taught", MOSTLY_ATLAS, 1_500, 1024, 0.0008),
     "joint/ttbar": Stage(
-        "resolved", {"cms04_train": 1, "boosted_train": 2}, 2_500, 512, 0.01, large_jets=True
+        "resolved", {"cms04_train": 1, "boosted_train": 2}, 2_500, 512, 0.01, large_jets=True,
+        config={"searched_jets": 10},
     ),
     "joint/ttbar-anymass": Stage(
         "wide-ttbar", {"anymass_fast": 1}, 2_400, 512, 0.003, "ttbar-anymass",
