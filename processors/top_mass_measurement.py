@@ -145,7 +145,7 @@ class Model:
         for name, pair in {"jes": ("jes_up", "jes_down"), "btag": ("btagUp", "btagDown")}.items():
             up, down = (sum(counts(out, f"ttbar_{m}", systematic=s) for m in masses) for s in pair)
             total = np.maximum(templates.sum(0), 1e-9)
-            shifts[name] = ((up - down) / 2 / total).ravel()
+            shifts[name] = ((up - down) / 2 / total).clip(-1, 1).ravel()
         return cls(coefficients, shifts, (qcd / qcd.sum()).ravel())
 
     def signal(self, mass, jes=0.0, btag=0.0):
@@ -249,6 +249,8 @@ def main():
     parser.add_argument("--workers", type=int, default=2)
     arguments = parser.parse_args()
     folder, size = arguments.folder, arguments.collisions
+    if size < 5 * CROSS_SECTIONS["ttbar"] * arguments.luminosity:
+        parser.error("templates need five times the data's collisions; raise --collisions")
     folder.mkdir(parents=True, exist_ok=True)
 
     fileset = {}

@@ -79,8 +79,8 @@ def test_the_nanoaod_analysis(shared, monkeypatch):
 
 
 def test_the_lepton_jets_analysis(shared, monkeypatch):
-    options = ["--tagger", "btagPNetB", "--working-point", 0.245]
-    path = shared / "public/nano_tt_v15.root"
+    options = ["--tagger", "btagDeepFlavB", "--working-point", 0.3]
+    path = shared / "public/nano_tt_v12.root"
     script("processors/nanoaod_lepton_jets.py", monkeypatch, path, *options)
     with uproot.open("templates.root") as file:
         nominal, up = (file[f"all/ttbar/{name}"].values().sum() for name in ("nominal", "muon_up"))
@@ -91,9 +91,9 @@ def test_the_top_mass_measurement(delphes, monkeypatch):
     monkeypatch.setenv("PAIRTON_DELPHES", str(delphes.prefix))
     options = ["--collisions", "2000", "--data-masses", "177", "--toys", "20", "--workers", "1"]
     program = ROOT / "processors/top_mass_measurement.py"
-    subprocess.run([sys.executable, program, "work", *options], check=True)
+    subprocess.run([sys.executable, program, "work", "--luminosity", "1", *options], check=True)
     (result,) = json.loads(Path("work/result.json").read_text())
-    assert 167 < result["mean_mass"] < 187  # samples this small give a rough answer
+    assert 170 < result["mean_mass"] < 184  # samples this small give a rough answer
     assert Path("work/top_mass.png").exists()
 
 

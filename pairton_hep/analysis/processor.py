@@ -259,7 +259,7 @@ class PairtonProcessor(processor.ProcessorABC):
     def _reconstruct(self, flat: Events, nominal: tuple[Events, Candidates] | None) -> Candidates:
         """Events that a variation leaves as they were keep their nominal candidates."""
         changed = flat.differs_from(nominal[0]) if nominal else None
-        if nominal is None or changed is None or changed.mean() > 0.9:
+        if nominal is None or changed is None or changed.sum() >= 0.9 * len(changed):
             return self.pairton.reconstruct(flat)
         both = Candidates.concatenate([nominal[1], self.pairton.reconstruct(flat.keep(changed))])
         return both.take(

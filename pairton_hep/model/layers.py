@@ -111,6 +111,12 @@ def take_rows(hidden: Tensor, flat: Tensor) -> Tensor:
     return hidden.flatten(0, 1).index_select(0, flat.flatten()).unflatten(0, flat.shape)
 
 
+def identity(like: Tensor) -> Tensor:
+    """The unit matrix on the first axis of `like`. Older ONNX runtimes cannot run torch.eye."""
+    index = torch.arange(len(like), device=like.device)
+    return (index[:, None] == index).float()
+
+
 def zeroed(layer: L) -> L:
     """A layer that starts by adding nothing."""
     for parameter in layer.parameters():

@@ -15,7 +15,7 @@ from torch.nn.functional import logsigmoid
 from pairton_hep.model import kinematics
 from pairton_hep.model.combinations import Tables
 from pairton_hep.model.kinematics import Kinematics, log_gev, mass_features
-from pairton_hep.model.layers import zeroed
+from pairton_hep.model.layers import identity, zeroed
 from pairton_hep.topology import Topology
 
 _RESONANCE_FEATURES, _EVENT_FEATURES, _WIDTH = 14, 4, 24
@@ -29,7 +29,7 @@ def resonance_features(
     `first` and `chosen_by` are its graph's logits in the first pass and in the one that chose it,
     with the entries that were visible then at their known values.
     """
-    off_diagonal = 1 - torch.eye(len(member), device=member.device)[..., None]
+    off_diagonal = 1 - identity(member)[..., None]
     inside = member[:, None] * member[None, :] * off_diagonal
     leaving = member[:, None] * (1 - member[None, :])
 

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from pairton_hep.model.combinations import Tables
+from pairton_hep.model.layers import identity
 from pairton_hep.topology import JETS, Pattern, Topology
 
 Known = dict[str, list[Tensor]]
@@ -62,8 +63,7 @@ def _members(kind: str, candidates: list[Tensor], tables: Tables) -> Tensor:
 def _graph(members: Tensor) -> Tensor:
     """[tokens, tokens, ..., batch]: edges within each resonance, and self-loops outside them."""
     together = (members[:, :, None] * members[:, None, :]).sum(0)
-    identity = torch.eye(len(together), device=members.device)
-    return (together - identity[(..., *[None] * (members.ndim - 2))]).abs()
+    return (together - identity(together)[(..., *[None] * (members.ndim - 2))]).abs()
 
 
 def adjacency(assignment: Known, tables: Tables) -> Tensor:

@@ -12,7 +12,7 @@ from pairton_hep.model.assignments import by_descending_pt, descend, slot_table
 from pairton_hep.model.combinations import Tables
 from pairton_hep.model.config import PaperConfig
 from pairton_hep.model.kinematics import Kinematics
-from pairton_hep.model.layers import Embedding, Linear, RMSNorm, zeroed
+from pairton_hep.model.layers import Embedding, Linear, RMSNorm, identity, zeroed
 from pairton_hep.model.network import Answer, Network, Request, layers_in
 from pairton_hep.model.paper import calibration, features
 from pairton_hep.model.paper.decoder import decode_greedily
@@ -64,7 +64,7 @@ class EdgeHead(nn.Module):
     def forward(self, s: Tensor) -> Tensor:
         """[graphs, tokens, tokens, batch]"""
         s = self.project(self.norm(s))
-        diagonal = torch.eye(len(s), device=s.device)[..., None, None]
+        diagonal = identity(s)[..., None, None]
         outer_sum = s[:, None] + s[None, :] + diagonal * self.self_loop
         return self.out(self.hidden(outer_sum)).movedim(-1, 0).float()
 
