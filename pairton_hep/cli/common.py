@@ -103,6 +103,9 @@ def progress_bar(description: str, total: float | None = None) -> Iterator[Calla
     from rich.progress import Progress
 
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+    if not console.is_terminal:
+        yield lambda **changes: None
+        return
+    with Progress(console=console, transient=True) as progress:
         task = progress.add_task(escape(description), total=total)
         yield lambda **changes: progress.update(task, **changes)
