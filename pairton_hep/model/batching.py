@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import pairwise
+from contextvars import copy_context
 from typing import TypeVar
 
 import torch
@@ -13,29 +13,31 @@ from pairton_hep.common.errors import PairtonError, option
 from pairton_hep.inputs.events import Array
 from pairton_hep.inputs.selection import Group
 from pairton_hep.model.assignments import upload
-from pairton_hep.model.layers import FAST_BATCHES
+from pairton_hep.model.layers import shapes_repeat
 from pairton_hep.model.network import Answer, Network
 
 T = TypeVar("T")
 Assign = Callable[[Tensor, Tensor | None], Answer]
 """Like `Network.forward`: from a batch's inputs and large jets to its answer."""
 
-# Numbers in the widest intermediate tensor of a batch. On a CPU, smaller batches spend their time
-# in Python and larger ones fall out of the cache. A GPU needs thousands of events to stay busy.
-_CPU_BATCH = 1_700_000
-_GPU_BATCH = 250_000_000
+# Numbers that a batch holds in memory at once. On a CPU, smaller batches spend their time in
+# Python. A GPU needs thousands of events to stay busy.
+_CPU_BATCH = 7_000_000
+_GPU_BATCH = 750_000_000
+_VECTOR = 16  # float32 numbers in a CPU's widest register
+
+
+def _full_size(group: Group, network: Network, device: torch.device) -> int:
+    budget = _CPU_BATCH if device.type == "cpu" else _GPU_BATCH
+    size = max(1, budget // network.event_size(group.jets.shape[1]))
+    return _VECTOR * round(size / _VECTOR) or size
 
 
 def batches(groups: list[Group], network: Network, device: torch.device) -> list[Group]:
-    budget, result = _CPU_BATCH if device.type == "cpu" else _GPU_BATCH, []
+    result = []
     for group in groups:
-        size = max(1, budget // network.event_size(group.jets.shape[1]))
-        if 2 * size > FAST_BATCHES:
-            size = FAST_BATCHES * round(size / FAST_BATCHES)
-        edges, rest = [*range(0, len(group), size), len(group)], len(group) % size
-        if rest and rest % FAST_BATCHES == 0 and device.type == "cpu":
-            edges.insert(-1, len(group) - 1)  # or `Linear` would prepare for a shape that is rare
-        result += [group[start:stop] for start, stop in pairwise(edges)]
+        size = _full_size(group, network, device)
+        result += [group[start : start + size] for start in range(0, len(group), size)]
     return result
 
 
@@ -48,6 +50,7 @@ def run(
     """
 
     def queue(batch: Group) -> tuple[Group, dict[str, Tensor]]:
+        shapes_repeat.set(len(batch) == _full_size(batch, network, device))
         large = None if batch.large_inputs is None else upload(batch.large_inputs, device)
         answer = vars(assign(upload(batch.inputs, device), large))
         return batch, {
@@ -55,7 +58,7 @@ def run(
         }
 
     with torch.inference_mode():
-        results = list(halving(queue, batches(groups, network, device)))
+        results = copy_context().run(list, halving(queue, batches(groups, network, device)))
     if device.type == "cuda":
         torch.cuda.current_stream(device).synchronize()
     return [(batch, {k: v.numpy() for k, v in answer.items()}) for batch, answer in results]

@@ -3,7 +3,7 @@
 Batches never mix multiplicities, so everything combinatorial is a constant. Tensors keep the batch
 after the combinatorial axis, so that indexing with a table copies long contiguous rows.
 
-An *edge* is a pair of tokens, the diagonal included. A *candidate* is one way to fill a resonance's
+An *edge* is a pair of tokens. A *candidate* is one way to fill a resonance's
 slots with jets, up to its symmetries: seven jets make 21 Ws and 105 tops.
 """
 
@@ -13,7 +13,7 @@ from collections.abc import Callable
 from functools import wraps
 from itertools import combinations, permutations
 from math import comb
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 import torch
@@ -22,6 +22,8 @@ from torch import Tensor
 from pairton_hep.topology import JETS, LEPTONS, MOST_SLOTS, Pattern, Topology
 
 F = TypeVar("F", bound=Callable[..., Any])
+Pairs = Literal["ordered", "unordered", "distinct"]
+"""Which are edges: all ij; those with i ≤ j; or those with i < j."""
 
 
 def memoized(method: F) -> F:
@@ -77,12 +79,13 @@ def _arrangements(topology: Topology, kind: str) -> dict[tuple[int, ...], tuple[
 
 
 class Tables:
-    def __init__(self, topology: Topology, jets: int, directed: bool, device: torch.device) -> None:
+    def __init__(self, topology: Topology, jets: int, pairs: Pairs, device: torch.device) -> None:
         self.topology, self.jets, self.device = topology, jets, device
         self.first_jet = len(topology.leptons)
         self.tokens = self.first_jet + jets
         square = np.ones((self.tokens, self.tokens), bool)
-        row, column = np.nonzero(square if directed else np.triu(square))
+        above = int(pairs == "distinct" and self.tokens > 1)  # no tensor may be empty
+        row, column = np.nonzero(square if pairs == "ordered" else np.triu(square, above))
         self._edge = np.zeros(square.shape, np.int64)
         self._edge[column, row] = self._edge[row, column] = np.arange(len(row))
         self._binomial = np.array(
@@ -96,8 +99,12 @@ class Tables:
         """[tokens, tokens]: the edge of each pair."""
         self.diagonal = self._put((row == column)[:, None])
         """[edges, 1]"""
-        self.neighbours = self._put(np.eye(len(row))[self._edge].sum(1) * (row != column))
-        """[tokens, edges]: 1 for the edges from a token to the others."""
+        token = np.eye(self.tokens)
+        self.ends = self._put(token[row] + token[column])
+        """[edges, tokens]: it sums over the two ends of each edge."""
+        others = (np.eye(len(row))[self._edge] * (1 - token[..., None])).sum(1)
+        self.neighbours = self._put(others / max(self.tokens - 1, 1))
+        """[tokens, edges]: it averages over the edges from a token to the others."""
 
     def _put(self, array: Any) -> Tensor:
         """Integers keep their type; all else becomes float32."""
@@ -181,6 +188,11 @@ class Tables:
     def membership(self, kind: str) -> Tensor:
         """[candidates, tokens]: 1 for a member."""
         return self._put(np.eye(self.tokens)[self._members(kind)].sum(1))
+
+    @memoized
+    def set_membership(self, kind: str) -> Tensor:
+        """[sets, tokens]: the same for each set of jets, whose candidates all have its members."""
+        return self._put(np.eye(self.tokens)[self._members(kind)[:: self.ways(kind)]].sum(1))
 
     @memoized
     def _daughters(self, kind: str) -> Any:

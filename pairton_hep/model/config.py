@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from pairton_hep.common.settings import Settings
 
+Activation = Literal["silu", "hardswish"]
 Operation = Literal[
     "exchange",
     "triangle_outgoing",
@@ -60,7 +61,7 @@ class JointConfig(NetworkConfig):
     paper_io: bool = False
     """Take the paper's inputs and keep both directions of each pair. Otherwise the inputs are
     invariant under rotation about the beam and under reflection, and each pair is stored once."""
-    activation: Literal["silu", "hardswish"] = "hardswish"
+    activation: Activation = "hardswish"
     """Hardswish has nearly the shape of SiLU, and costs a sixth as much on a CPU."""
     candidate: int = Field(default=16, gt=0)
     """Width of the head that scores every candidate."""

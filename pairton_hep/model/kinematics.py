@@ -32,7 +32,7 @@ def _compile(
     ]
     expressions = formulas(*(vector.MomentumSympy4D(**coordinates) for coordinates in symbols))
     arguments = [list(coordinates.values()) for coordinates in symbols]
-    return sympy.lambdify(arguments, expressions, [_FUNCTIONS, "math"], docstring_limit=0)
+    return sympy.lambdify(arguments, expressions, [_FUNCTIONS, "math"], cse=True, docstring_limit=0)
 
 
 _POLAR, _CARTESIAN = "pt eta phi mass", "px py pz E"
@@ -44,16 +44,24 @@ squares = _compile(lambda a: [a.mass2, a.pt2], _CARTESIAN)
 
 def log_gev(square: Tensor) -> Tensor:
     """log(x / GeV) − 4.5, given x squared. It is near zero at the mass of the W."""
-    return 0.5 * square.clamp(min=1.0).log() - 4.5
+    return square.clamp(min=1.0).log_().mul_(0.5).sub_(4.5)
 
 
-def mass_features(mass2: Tensor, nominal: float) -> list[Tensor]:
-    """A mass's distance from a resonance's, in typical resolutions, and a peak where that is zero.
+def mass_pull(mass2: Tensor, nominal: float) -> Tensor:
+    """A mass's distance from a resonance's, in units of about three resolutions.
 
     Reconstructed masses peak about 4% below the nominal one.
     """
-    pull = 3 * mass2.clamp(min=1.0).log() - 6 * math.log(0.96 * nominal)
-    return [0.5 * pull, 3 / (1 + pull * pull) - 1]
+    return mass2.clamp(min=1.0).log_().mul_(1.5).sub_(3 * math.log(0.96 * nominal))
+
+
+def with_peak(pull: Tensor) -> list[Tensor]:
+    """A pull, and a peak where it is zero: 3 / (1 + 4 pull²) − 1."""
+    return [pull, (pull * pull).add_(0.25).reciprocal_().mul_(0.75).sub_(1)]
+
+
+def mass_features(mass2: Tensor, nominal: float) -> list[Tensor]:
+    return with_peak(mass_pull(mass2, nominal))
 
 
 @dataclass(frozen=True)

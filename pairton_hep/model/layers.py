@@ -3,40 +3,73 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import partial
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from pairton_hep.model.config import Activation
+
 L = TypeVar("L", bound=nn.Linear)
 
-
-FAST_BATCHES = 16
-"""`Linear` is fastest on a batch whose size is a multiple of this."""
+shapes_repeat = ContextVar("shapes_repeat", default=False)
+"""Whether the batch at hand is a full one, so that many others will have the same size."""
 _HAS_ONEDNN = (
     torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )
+_ONEDNN_ACTIVATIONS = {None: "none", "silu": "swish", "hardswish": "hardswish"}
+_SMALL_TENSOR = 60_000  # below so many numbers, an operation costs less than calling it
+
+
+def infers_on_cpu(x: Tensor) -> bool:
+    """Whether operations on `x` run one by one on a CPU, with no gradient or graph to record."""
+    # torch.compile can follow the first test, and would break its graph at the second.
+    return not torch.is_grad_enabled() and torch.is_inference_mode_enabled() and x.is_cpu
 
 
 class Linear(nn.Linear):
-    """A linear layer on [..., batch, width].
+    """A linear layer on [..., batch, width], and its activation if it has one.
 
     torch gives float32 products to MKL, which on AMD processors runs at half the speed of oneDNN.
-    But oneDNN takes half a millisecond to prepare for each new shape. So it gets the full batches,
-    whose shapes repeat, and MKL the odd ones that are left over.
+    But oneDNN keeps half a megabyte for each shape that it has met. So it gets the full batches,
+    whose shapes repeat, and MKL those that are left over.
     """
 
+    def __init__(
+        self, inputs: int, outputs: int, bias: bool = True, then: Activation | None = None
+    ) -> None:
+        super().__init__(inputs, outputs, bias)
+        self.then = then
+
     def forward(self, x: Tensor) -> Tensor:
-        if _HAS_ONEDNN and not torch.is_grad_enabled() and self._suits_onednn(x):
-            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
-        return nn.functional.linear(x, self.weight, self.bias)
+        if self._suits_onednn(x):
+            return _onednn(x, self.weight, self.bias, self.then)
+        result = nn.functional.linear(x, self.weight, self.bias)
+        return _activated(self.then, result) if self.then else result
 
     def _suits_onednn(self, x: Tensor) -> bool:
-        plain = torch.is_inference_mode_enabled() and x.is_cpu
-        plain = plain and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        if not (_HAS_ONEDNN and infers_on_cpu(x)) or torch.is_autocast_enabled("cpu"):
+            return False
         large = x.numel() * self.out_features > 2_000_000 and self.out_features > 1
-        return plain and large and x.shape[-2] % FAST_BATCHES == 0
+        return large and x.dtype == torch.float32 and shapes_repeat.get()
+
+
+class Unembedding(Linear):
+    """A linear layer from [..., batch, width] to [features, ..., batch]."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = x.flatten(0, -2)
+        result = _onednn(self.weight, rows) if self._suits_onednn(x) else self.weight @ rows.T
+        result = result if self.bias is None else added(result, self.bias[:, None])
+        return result.unflatten(1, x.shape[:-1])
+
+
+def _onednn(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, then: Activation | None = None
+) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, _ONEDNN_ACTIVATIONS[then], [], "")
 
 
 class RMSNorm(nn.RMSNorm):
@@ -48,7 +81,9 @@ class RMSNorm(nn.RMSNorm):
             return super().forward(x)
         # The same in two passes over x, where torch's takes four on a CPU.
         mean_square = torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_() / x.shape[-1]
-        return (x * (mean_square + torch.finfo(x.dtype).eps).rsqrt()).mul_(self.weight)
+        x = (x * (mean_square + torch.finfo(x.dtype).eps).rsqrt()).mul_(self.weight)
+        # Each layer that takes this would otherwise convert it for itself.
+        return x.to(torch.get_autocast_dtype("cpu")) if torch.is_autocast_enabled("cpu") else x
 
 
 class Embedding(nn.Linear):
@@ -57,13 +92,18 @@ class Embedding(nn.Linear):
     def forward(self, features: Tensor, onto: Tensor | None = None) -> Tensor:
         """With `onto` in place of the bias; that is overwritten when gradients are off."""
         flat, weight = features.flatten(1).T, self.weight.T
-        if onto is None:
-            result = flat @ weight if self.bias is None else torch.addmm(self.bias, flat, weight)
-        elif torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or not onto.is_cpu:
-            result = torch.addmm(onto.flatten(0, -2), flat, weight)
+        if onto is not None:
+            result = added_product(onto.flatten(0, -2), flat, weight)
         else:
-            result = onto.flatten(0, -2).addmm_(flat, weight)
+            result = flat @ weight if self.bias is None else torch.addmm(self.bias, flat, weight)
         return result.unflatten(0, features.shape[1:])
+
+
+def added_product(fresh: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """``fresh + left @ right``; it may overwrite `fresh`."""
+    if infers_on_cpu(fresh) and not torch.is_autocast_enabled("cpu"):
+        return fresh.addmm_(left, right)
+    return torch.addmm(fresh, left, right)
 
 
 def added(fresh: Tensor, term: Tensor) -> Tensor:
@@ -71,12 +111,28 @@ def added(fresh: Tensor, term: Tensor) -> Tensor:
     return fresh + term if torch.is_grad_enabled() else fresh.add_(term)
 
 
-def activation(name: str) -> Callable[[Tensor], Tensor]:
+def gated(gate: Tensor, value: Tensor) -> Tensor:
+    """sigmoid(gate) · value; overwrites the gate when gradients are off."""
+    return gate.sigmoid() * value if torch.is_grad_enabled() else gate.sigmoid_().mul_(value)
+
+
+def contract(first: Tensor, second: Tensor, axis: int) -> Tensor:
+    """``(first * second).sum(axis)``. A CPU adds term by term, which stays in its cache."""
+    if not infers_on_cpu(first) or first.numel() < _SMALL_TENSOR:
+        return (first * second).sum(axis)
+    (a, b), *others = zip(first.unbind(axis), second.unbind(axis), strict=True)
+    total = a * b
+    for a, b in others:
+        total.addcmul_(a, b)
+    return total
+
+
+def activation(name: Activation) -> Callable[[Tensor], Tensor]:
     """``silu`` or ``hardswish``, as a function that overwrites its input when gradients are off."""
     return partial(_activated, name)
 
 
-def _activated(name: str, fresh: Tensor) -> Tensor:
+def _activated(name: Activation, fresh: Tensor) -> Tensor:
     return getattr(nn.functional, name)(fresh, inplace=not torch.is_grad_enabled())
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from pairton_hep.inputs.selection import OWN_INPUTS
-from pairton_hep.model.combinations import Tables, memoized
+from pairton_hep.model.combinations import Pairs, Tables, memoized
 from pairton_hep.model.config import NetworkConfig
 from pairton_hep.options import Decoder, Precision
 from pairton_hep.topology import Topology
@@ -61,16 +61,16 @@ class Network(nn.Module, ABC):
     own_mean: Tensor
     own_scale: Tensor
 
-    def __init__(self, config: NetworkConfig, topology: Topology, *, directed: bool) -> None:
+    def __init__(self, config: NetworkConfig, topology: Topology, pairs: Pairs) -> None:
         super().__init__()
-        self.config, self.topology, self._directed = config, topology, directed
+        self.config, self.topology, self._pairs = config, topology, pairs
         own = len(topology.jet_inputs) + len(topology.event_inputs)
         self.register_buffer("own_mean", torch.zeros(own, 1, 1))
         self.register_buffer("own_scale", torch.ones(own, 1, 1))
 
     @memoized
     def tables(self, jets: int, device: torch.device) -> Tables:
-        return Tables(self.topology, jets, self._directed, device)
+        return Tables(self.topology, jets, self._pairs, device)
 
     def tables_for(self, inputs: Tensor) -> Tables:
         return self.tables(inputs.shape[1] - len(self.topology.leptons), inputs.device)
@@ -92,7 +92,7 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def event_size(self, jets: int) -> int:
-        """Roughly, the numbers per event in the widest intermediate tensor. It sizes batches."""
+        """Roughly, the numbers per event that are in memory at once. It sizes batches."""
 
     @abstractmethod
     def forward(

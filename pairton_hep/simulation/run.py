@@ -57,8 +57,9 @@ class Jobs:
         def in_folder(item: tuple[int, str | None]) -> T:
             number, events = item
             settings = [*setup.settings, "Random:setSeed = on", f"Random:seed = {seeds[number]}"]
-            settings += [
-                f"{c}:m0 = {np.interp(steps[c][number], (0, 1), r)}" for c, r in ranges.items()
+            settings += [  # evenly in the logarithm, which favours no scale
+                f"{code}:m0 = {low * (high / low) ** steps[code][number]}"
+                for code, (low, high) in ranges.items()
             ]
             with tempfile.TemporaryDirectory(prefix="pairton-") as folder:
                 if events:

@@ -219,7 +219,7 @@ def test_a_wide_enough_beam_is_exact(top, n):
 
 
 def test_a_narrow_beam_overstates_probabilities_but_finds_a_clear_winner():
-    tables = Tables(TTBAR, 9, False, CPU)
+    tables = Tables(TTBAR, 9, "distinct", CPU)
     torch.manual_seed(0)
     scores = {kind: 4 * torch.randn(len(tables.members(kind)), 20) for kind in TTBAR.sizes}
     exact, beam, factors = (
@@ -239,8 +239,8 @@ def test_a_narrow_beam_overstates_probabilities_but_finds_a_clear_winner():
     [(TTBAR, 21), (Topology.load("tth"), 14), (topology("T T T T", T="b W", W="jet jet"), 13)],
 )
 def test_the_stated_sizes_of_the_exact_search(top, most):
-    assert searching.is_exact(Tables(top, most, False, CPU))
-    assert not searching.is_exact(Tables(top, most + 1, False, CPU))
+    assert searching.is_exact(Tables(top, most, "distinct", CPU))
+    assert not searching.is_exact(Tables(top, most + 1, "distinct", CPU))
 
 
 @pytest.mark.parametrize("config", [TINY.model_copy(update={"searched_jets": None}), SMALL_PAPER])

@@ -34,9 +34,11 @@ def test_nothing_is_left_on_the_cpu_or_waits_for_the_device(config, objective, n
 
 @pytest.mark.parametrize("config", [TINY.updated(rerank_above=0.001), SMALL_PAPER])
 def test_the_fast_paths_of_inference_give_the_results_of_training(config):
-    network, inputs = random_network(config), random_inputs(8, batch=40 * layers.FAST_BATCHES)
+    network, inputs = random_network(config), random_inputs(8, batch=640)
     with torch.inference_mode():
+        token = layers.shapes_repeat.set(True)
         fast = network(inputs)
+        layers.shapes_repeat.reset(token)
     plain = network(inputs[..., 1:])
     same = (fast.jets[1:] == plain.jets).all(1)
     assert same.float().mean() > 0.99

@@ -19,7 +19,7 @@ from pairton_hep.model.weights import load_model, shipped_models
 from pairton_hep.topology import Topology
 
 STEPS = [("W",), ("W",), ("Top", "Top")]
-TABLES = Tables(TTBAR, 7, True, CPU)
+TABLES = Tables(TTBAR, 7, "ordered", CPU)
 
 
 def candidate(kind, *jets):
@@ -154,6 +154,10 @@ def test_triangle_multiplication_follows_its_formula(name, formula, gradients):
         torch.testing.assert_close(layer(pair), wanted)
 
 
+def plainly(layer, x):
+    return torch.nn.functional.linear(x, layer.weight, layer.bias)
+
+
 @pytest.mark.parametrize("gradients", [False, True])
 @pytest.mark.parametrize(
     ("name", "other", "bias"), [("starting", "ik", "jk"), ("ending", "kj", "ki")]
@@ -164,12 +168,13 @@ def test_triangle_attention_follows_its_formula(name, other, bias, gradients):
         torch.randn(6, 6, 2, 8),
     )
     z = layer.norm(pair)
-    q, k, v = layer.project(z).view(6, 6, 2, 3, 4, 2).unbind(3)
+    q, k, v = plainly(layer.project, z).view(6, 6, 2, 3, 4, 2).unbind(3)
     logits = torch.einsum(f"ijbhc,{other}bhc->ijkbh", q, k) / 2**0.5
-    logits = logits + torch.einsum(f"{bias}bh,ijk->ijkbh", layer.bias(z), torch.ones(6, 6, 6))
+    logits += torch.einsum(f"{bias}bh,ijk->ijkbh", plainly(layer.bias, z), torch.ones(6, 6, 6))
     attended = torch.einsum(f"ijkbh,{other}bhc->ijbhc", logits.softmax(2), v).flatten(3)
+    wanted = plainly(layer.out, plainly(layer.gate, z).sigmoid() * attended)
     with torch.set_grad_enabled(gradients):
-        torch.testing.assert_close(layer(pair), layer.out(layer.gate(z).sigmoid() * attended))
+        torch.testing.assert_close(layer(pair), wanted)
 
 
 @pytest.mark.parametrize("architecture", ["pairformer", "attention_bias", "transformer"])

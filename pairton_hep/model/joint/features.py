@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pairton_hep.model import kinematics
 from pairton_hep.model.combinations import Tables, links, parts
-from pairton_hep.model.kinematics import Kinematics, log_gev, mass_features
+from pairton_hep.model.kinematics import Kinematics, log_gev, mass_pull, with_peak
 from pairton_hep.topology import Topology
 
 JET_FEATURES = 8
@@ -96,11 +96,9 @@ class CandidateFeatures:
     """Of all candidates of one kind."""
 
     momenta: Tensor
-    """[4, candidates, batch]"""
-    mass2: Tensor
-    """[candidates, batch]"""
+    """[4, sets, batch]: candidates with the same set of jets have the same momentum."""
     features: Tensor
-    """[features, candidates, batch]"""
+    """[features, candidates, batch]; the first is the pull of the mass."""
 
 
 def candidate_width(topology: Topology, kind: str) -> int:
@@ -111,23 +109,22 @@ def candidate_features(
     kind: str, event: Kinematics, daughters: dict[str, CandidateFeatures], tables: Tables
 ) -> CandidateFeatures:
     topology, nominal = tables.topology, tables.topology.resonances[kind].mass
-    momenta = tables.membership(kind) @ event.momenta
+    momenta = tables.set_membership(kind) @ event.momenta
     mass2, pt2 = kinematics.squares(momenta)
     # What is left of the event: with no extra jets, that is the other top.
     rest_mass2, _ = kinematics.squares(event.total - momenta)
-    features = [
-        *mass_features(mass2, nominal),
-        log_gev(pt2),
-        momenta[2] / momenta[3],
-        log_gev(rest_mass2) - 1,
-    ]
+    pull = mass_pull(mass2, nominal)
+    of_sets = [*with_peak(pull), log_gev(pt2), momenta[2] / momenta[3], log_gev(rest_mass2) - 1]
+
+    by_set = (len(pull), tables.ways(kind))
+    features = [feature[:, None].expand(*by_set, -1) for feature in of_sets]
     for (name, _), index in zip(parts(topology, kind), tables.daughters(kind), strict=True):
         if name in daughters:  # the ratio of the two masses is free of the jet energy scale
-            usual = (0.96 * topology.resonances[name].mass) ** 2
-            rescaling = usual / daughters[name].mass2.clamp(min=1.0)
-            features += mass_features(mass2 * rescaling.index_select(0, index), nominal)
-    share = 4 / mass2.clamp(min=1.0)  # Dalitz variables, which fix the decay angles
+            daughter = daughters[name].features[0].index_select(0, index).unflatten(0, by_set)
+            features += with_peak(pull[:, None] - daughter)
+    share = 4 / mass2.clamp(min=1.0)[:, None]  # Dalitz variables, which fix the decay angles
     features += [
-        event.pair_mass2.index_select(0, pair) * share - 1.5 for pair in tables.links(kind)
+        event.pair_mass2.index_select(0, pair).unflatten(0, by_set).mul_(share).sub_(1.5)
+        for pair in tables.links(kind)
     ]
-    return CandidateFeatures(momenta, mass2, torch.stack(features))
+    return CandidateFeatures(momenta, torch.stack(features).flatten(1, 2))

@@ -7,13 +7,13 @@ from torch import Tensor, nn
 
 from pairton_hep.model.combinations import Tables
 from pairton_hep.model.config import JointConfig, Operation
-from pairton_hep.model.layers import Linear, activation, added, zeroed
+from pairton_hep.model.layers import Linear, activation, added, added_product, zeroed
 from pairton_hep.model.paper import pairformer
 
 
-def outer_sum(single: Tensor, tables: Tables) -> Tensor:
-    """[pairs, batch, width]: the sum over each pair's two jets."""
-    return single.index_select(0, tables.row).add_(single.index_select(0, tables.column))
+def outer_sum(single: Tensor, tables: Tables, onto: Tensor) -> Tensor:
+    """[pairs, batch, width]: add each pair's two jets to `onto`, which may be overwritten."""
+    return added_product(onto.flatten(1), tables.ends, single.flatten(1)).view_as(onto)
 
 
 class MessagePassing(nn.Module):
@@ -33,9 +33,9 @@ class MessagePassing(nn.Module):
         self.single_out = zeroed(Linear(config.single, config.single, bias=False))
 
     def forward(self, single: Tensor, pair: Tensor, tables: Tables) -> tuple[Tensor, Tensor]:
-        message = self.activated(outer_sum(self.to_pair(single), tables).add_(self.pair_in(pair)))
+        message = self.activated(outer_sum(self.to_pair(single), tables, onto=self.pair_in(pair)))
         received = (tables.neighbours @ message.flatten(1)).unflatten(1, message.shape[1:])
-        hidden = self.single_in(torch.cat([single, received / (tables.tokens - 1 or 1)], -1))
+        hidden = self.single_in(torch.cat([single, received], -1))
         hidden = self.activated(added(hidden, self.from_event(single.mean(0))))
         return added(self.single_out(hidden), single), added(self.pair_out(message), pair)
 

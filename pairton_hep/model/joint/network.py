@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from pairton_hep.inputs.events import Array
 from pairton_hep.inputs.selection import CONTEXT_INPUTS, JET_INPUTS
 from pairton_hep.model.assignments import Truth
-from pairton_hep.model.combinations import Tables
+from pairton_hep.model.combinations import Pairs, Tables
 from pairton_hep.model.config import JointConfig
 from pairton_hep.model.joint import answers, features
 from pairton_hep.model.joint.features import Features
@@ -62,12 +62,18 @@ class Scored:
         return np.where(same.any(1), same.argmax(1), -1)
 
 
+def _pairs(config: JointConfig) -> Pairs:
+    if config.paper_io:
+        return "ordered"
+    return "distinct" if set(config.operations) == {"exchange"} else "unordered"
+
+
 class JointNetwork(Network):
     decoder = "joint"
     config: JointConfig
 
     def __init__(self, config: JointConfig, topology: Topology) -> None:
-        super().__init__(config, topology, directed=config.paper_io)
+        super().__init__(config, topology, _pairs(config))
         self.activated = activation(config.activation)
         widths = paper_features if config.paper_io else features
         self.embed_single = nn.Sequential(
@@ -96,12 +102,11 @@ class JointNetwork(Network):
     def event_size(self, jets: int) -> int:
         config, tables = self.config, self.tables(self.searched(jets), torch.device("cpu"))
         triangles = 1 if config.operations == ("exchange",) else 2 * tables.tokens
-        return max(
-            tables.most_candidates * config.candidate,
-            3 * config.shortlist * len(self.topology.roots) * config.second_look // 2,
-            (jets + tables.first_jet) ** 2 * config.pair * triangles,
-            search_size(tables),
-        )
+        tokens = jets + tables.first_jet
+        trunk = 2 * tokens**2 * config.pair * triangles + 5 * tokens * config.single
+        first_pass = 15 * tables.most_candidates + 4 * tables.edges * config.candidate
+        reranking = 3 * config.shortlist * len(self.topology.roots) * config.second_look
+        return max(trunk, first_pass + max(reranking, 3 * search_size(tables)))
 
     def features(self, inputs: Tensor, tables: Tables) -> Features:
         jets = inputs[JET_INPUTS]
@@ -125,17 +130,17 @@ class JointNetwork(Network):
             context = features.context_features(inputs[0], inputs[CONTEXT_INPUTS])
             single = self.embed_context(context, onto=single)
         single = self.embed_single[2](self.activated(single))
-        from_jets = outer_sum(self.single_to_pair(single), tables)
-        return self.trunk(
-            single, self.activated(self.embed_pair(event.pair, onto=from_jets)), tables
-        )
+        pair = outer_sum(self.single_to_pair(single), tables, onto=self.embed_pair(event.pair))
+        return self.trunk(single, self.activated(pair), tables)
 
-    def score(self, inputs: Tensor, precision: Precision = "float32") -> Scored:
+    def _first_pass(self, inputs: Tensor, precision: Precision) -> tuple[FirstPass, Scored]:
+        """Score every candidate, and search for the shortlist."""
         tables, layers = self.tables_for(inputs), layers_in(precision, inputs.device)
         event, kept, jet_logits = self.features(inputs, tables), None, None
         with layers:
             single, pair = self._encode(inputs, event, tables)
-        terms = soft_clamp(self.pattern_head(single.float(), tables), _LARGEST_PATTERN_TERM)
+        whole = single.float().mean(0)
+        terms = soft_clamp(self.pattern_head(whole, tables), _LARGEST_PATTERN_TERM)
 
         must_prune = self.searched(tables.jets) < tables.jets
         if self.jet_head and (must_prune or self.training):
@@ -144,25 +149,32 @@ class JointNetwork(Network):
             kept = kept_jets(jet_logits.detach(), self.searched(tables.jets))
             fewer = self.tables(len(kept), inputs.device)
             inputs, single, pair = pruned(kept, inputs, single, pair, tables, fewer)
-            tables, event = fewer, self.features(inputs, fewer)
+            tables, event, whole = fewer, self.features(inputs, fewer), single.float().mean(0)
 
         bound = _LARGEST_SUM_OF_SCORES / max(map(len, self.topology.patterns))
-        first, scores = FirstPass(event, single, {}, {}), {}
+        first, scores = FirstPass(event, whole, {}, {}), {}
         for kind in tables.kinds:
             built = features.candidate_features(kind, event.kinematics, first.candidates, tables)
             with layers:
-                head = self.candidate_heads[kind]
-                score, first.hidden[kind] = head(single, pair, first.hidden, built.features, tables)
-            first.candidates[kind], scores[kind] = built, soft_clamp(score, bound)
+                states = self.candidate_heads[kind](
+                    single, pair, first.states, built.features, tables
+                )
+                score = states.scores()
+            first.candidates[kind], first.states[kind] = built, states
+            scores[kind] = soft_clamp(score, bound)
 
         posterior = Posterior(search(scores, tables), terms)
         if tables.allows(final_state := self.topology.patterns[0]):
             shortlist = posterior.search.best(final_state, self.config.shortlist or 1)
             posterior = replace(posterior, shortlist=shortlist)
-            if self.second_look is not None:
-                corrections = self.second_look(first, posterior, precision)
-                posterior = replace(posterior, corrections=corrections)
-        return Scored(posterior, inputs, event.kinematics, kept, jet_logits)
+        return first, Scored(posterior, inputs, event.kinematics, kept, jet_logits)
+
+    def score(self, inputs: Tensor, precision: Precision = "float32") -> Scored:
+        first, scored = self._first_pass(inputs, precision)
+        if self.second_look is None or scored.posterior.shortlist is None:
+            return scored
+        corrections = self.second_look(first, scored.posterior, precision)
+        return replace(scored, posterior=replace(scored.posterior, corrections=corrections))
 
     def probability(self, inputs: Tensor, slots: Array) -> Tensor:
         """[batch]: that these jets, [slots, batch], are right; 0 if one is -1 or was pruned."""

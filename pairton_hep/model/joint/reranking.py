@@ -25,17 +25,18 @@ from pairton_hep.model.joint.features import (
     candidate_width,
 )
 from pairton_hep.model.joint.posterior import Posterior
+from pairton_hep.model.joint.scores import CandidateStates
 from pairton_hep.model.kinematics import log_gev, mass_features
 from pairton_hep.model.layers import (
-    FAST_BATCHES,
     Embedding,
     Linear,
     activation,
     added,
+    infers_on_cpu,
     per_event,
+    shapes_repeat,
     soft_clamp,
     take,
-    take_rows,
     zeroed,
 )
 from pairton_hep.model.network import layers_in
@@ -43,7 +44,7 @@ from pairton_hep.options import Precision
 from pairton_hep.topology import Topology
 
 LARGEST_CORRECTION = 6.0
-_STEP = 8 * FAST_BATCHES
+_PADDING = 128
 _PAIR_FEATURES = 2  # the first two: distance and mass
 _JET_FEATURES = 5  # the first five: those of the jet alone
 _SYSTEM_FEATURES = 6
@@ -54,9 +55,16 @@ class FirstPass:
     """What the first pass has worked out."""
 
     features: Features
-    single: Tensor
+    whole: Tensor
+    """[batch, width]: the trunk's mean over jets."""
     candidates: dict[str, CandidateFeatures]
-    hidden: dict[str, Tensor]
+    states: dict[str, CandidateStates]
+
+    def momenta(
+        self, kind: str, chosen: Tensor, flat: Callable[[Tensor], Tensor], tables: Tables
+    ) -> Tensor:
+        """[4, ..., events] for candidates [..., events]."""
+        return take(self.candidates[kind].momenta, flat(chosen // tables.ways(kind)))
 
 
 class _ResonanceView(nn.Module):
@@ -83,7 +91,7 @@ class _ResonanceView(nn.Module):
         )
         self.spare_embed = Embedding(spare, width // 2)
         self.to_spare = Linear(width, width // 2, bias=False)
-        self.spare_hidden = Linear(width // 2, width // 2)
+        self.spare_hidden = Linear(width // 2, width // 2, then=config.activation)
         self.from_spare = Linear(width // 2, width, bias=False)
         self.hidden = Linear(width, width)
 
@@ -104,8 +112,9 @@ class _ResonanceView(nn.Module):
         gives positions within the first pass's tensors.
         """
         event, topology = first.features, tables.topology
-        nodes = [(self.kind, flat(chosen))]
-        nodes += [(k, flat(tables.daughters(self.kind)[i][chosen])) for k, i in self.daughters_at]
+        nodes = [(self.kind, chosen)]
+        nodes += [(kind, tables.daughters(self.kind)[i][chosen]) for kind, i in self.daughters_at]
+        of_nodes = [take(first.candidates[kind].features, flat(c)) for kind, c in nodes]
         members = tables.members(self.kind).T[:, chosen]
         jet_features = event.single[:_JET_FEATURES]
 
@@ -118,19 +127,19 @@ class _ResonanceView(nn.Module):
             context += mass_features(ratio * 96.0**2, 100.0)
         features = torch.cat(
             [
-                *(take(first.candidates[kind].features, at) for kind, at in nodes),
+                *of_nodes,
                 take(jet_features, flat(members)).flatten(0, 1),
                 torch.stack(torch.broadcast_tensors(*context)),
             ]
         )
-        onto = self.from_hidden(take_rows(first.hidden[self.kind], nodes[0][1]))
+        onto = self.from_hidden(first.states[self.kind].of_chosen(chosen, of_nodes[0], flat))
         view = self.activated(self.embed(features, onto=onto))
         hidden = self.hidden(view)
 
         if len(spare):
             spare_at = flat(spare)
             extra = take(event.kinematics.momenta, spare_at)
-            bodies = [momenta, *(take(first.candidates[k].momenta, f) for k, f in nodes[1:])]
+            bodies = [momenta, *(first.momenta(kind, c, flat, tables) for kind, c in nodes[1:])]
             masses = []
             for (kind, _), body in zip(nodes, bodies, strict=True):
                 mass2, _ = kinematics.squares(body[:, None] + extra)
@@ -144,9 +153,7 @@ class _ResonanceView(nn.Module):
                 ]
             )
             messages = self.activated(added(self.spare_embed(features), self.to_spare(view)))
-            hidden = added(
-                hidden, self.from_spare(self.activated(self.spare_hidden(messages)).sum(0))
-            )
+            hidden = added(hidden, self.from_spare(self.spare_hidden(messages).sum(0)))
         return self.activated(hidden).sum(0)
 
 
@@ -171,14 +178,13 @@ class Reranker(nn.Module):
         if self.config.rerank_above and not self.training:
             in_doubt = weights[1:2].sum(0) > self.config.rerank_above * posterior.first_total
         # Picking events would make a GPU wait for their number, and cannot be exported.
-        picking = in_doubt is not None and events.is_cpu and not torch.compiler.is_exporting()
+        picking = in_doubt is not None and infers_on_cpu(events)
         if in_doubt is not None and picking:
             events = events[in_doubt]
             if not len(events):
                 return torch.zeros_like(weights)
-            if batch % FAST_BATCHES == 0:  # repeat some, so that few different shapes occur
-                size = min(batch, -(-len(events) // _STEP) * _STEP)
-                events = torch.cat([events, events[:1].expand(size - len(events))])
+            if shapes_repeat.get():  # pad, so that they do here too
+                events = torch.cat([events, events[:1].expand(-len(events) % _PADDING)])
             shortlist = shortlist[..., events]
         with layers_in(precision, tables.device):
             found = self._corrections(first, shortlist, events, batch, tables)
@@ -193,14 +199,14 @@ class Reranker(nn.Module):
     ) -> Tensor:
         flat = partial(per_event, events=events, batch=batch)
         chosen = {kind: of_kind(shortlist, kind, tables) for kind in self.views}
-        momenta = {k: take(first.candidates[k].momenta, flat(c)) for k, c in chosen.items()}
+        momenta = {k: first.momenta(k, c, flat, tables) for k, c in chosen.items()}
         system = torch.cat(list(momenta.values()), 1).sum(1, keepdim=True)
         spare = _spare_jets(chosen, tables)
         views = [
             view(first, chosen[kind], momenta[kind], system, spare, flat, tables)
             for kind, view in self.views.items()
         ]
-        whole = self.from_event(first.single.mean(0).index_select(0, events))
+        whole = self.from_event(first.whole.index_select(0, events))
         hidden = added(self.hidden(sum(views[1:], views[0])), whole)
         return soft_clamp(self.out(self.activated(hidden)).squeeze(-1), LARGEST_CORRECTION)
 

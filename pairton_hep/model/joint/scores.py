@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 
 import torch
@@ -10,8 +13,18 @@ from torch import Tensor, nn
 from pairton_hep.model.combinations import Tables, links, parts
 from pairton_hep.model.config import JointConfig
 from pairton_hep.model.joint.features import candidate_width
-from pairton_hep.model.layers import Embedding, Linear, activation, sum_rows, zeroed
+from pairton_hep.model.layers import (
+    Embedding,
+    Linear,
+    activation,
+    infers_on_cpu,
+    sum_rows,
+    take_rows,
+    zeroed,
+)
 from pairton_hep.topology import Topology
+
+_BLOCK = 400_000  # numbers in the hidden state of the candidates that a CPU scores at once
 
 
 class CandidateHead(nn.Module):
@@ -30,29 +43,70 @@ class CandidateHead(nn.Module):
         sources |= dict.fromkeys(self.links, config.pair)
         self.project = nn.ModuleDict({role: Linear(size, width) for role, size in sources.items()})
         self.embed = Embedding(candidate_width(topology, kind), width, bias=False)
-        self.hidden = Linear(width, width)
+        self.hidden = Linear(width, width, then=config.activation)
+        self.has_parent = any(kind in topology.daughters(other) for other in topology.sizes)
         self.score = zeroed(Linear(width, 1))
 
     def forward(
         self,
         single: Tensor,
         pair: Tensor,
-        daughters: dict[str, Tensor],
+        daughters: dict[str, CandidateStates],
         features: Tensor,
         tables: Tables,
-    ) -> tuple[Tensor, Tensor]:
-        """Scores [candidates, batch] and the hidden state [candidates, batch, width]."""
-        rows = {
-            role: project(pair if role in self.links else daughters.get(role, single))
-            for role, project in self.project.items()
+    ) -> CandidateStates:
+        sources = dict.fromkeys(self.links, pair)
+        sources |= {
+            name: daughters[name].every if name in daughters else single for name in self.parts
         }
+        rows = {role: project(sources[role]) for role, project in self.project.items()}
         starts = dict(
             zip(rows, accumulate((r.shape[0] for r in rows.values()), initial=0), strict=False)
         )
         index = tables.terms(self.kind, tuple(starts[role] for role in self.parts + self.links))
-        hidden = self.embed(features, onto=sum_rows(torch.cat(list(rows.values())), index))
-        hidden = self.activated(self.hidden(self.activated(hidden)))
-        return self.score(hidden).squeeze(-1), hidden
+        return CandidateStates(self, torch.cat(list(rows.values())), index, features)
+
+    def state(self, terms: Tensor, features: Tensor) -> Tensor:
+        """[..., batch, width], from the sum of what the daughters and their pairs contribute."""
+        return self.hidden(self.activated(self.embed(features, onto=terms)))
+
+
+@dataclass(frozen=True)
+class CandidateStates:
+    """The hidden states of one kind of candidate, worked out as they are needed.
+
+    All of them together would be the largest tensor of a batch, and too large for a CPU's cache.
+    """
+
+    head: CandidateHead
+    rows: Tensor
+    """[rows, batch, width]: what each jet, pair and daughter contributes."""
+    index: Tensor
+    """[candidates, terms]: the rows of each candidate."""
+    features: Tensor
+    """[features, candidates, batch]"""
+
+    def _of(self, some: slice) -> Tensor:
+        return self.head.state(sum_rows(self.rows, self.index[some]), self.features[:, some])
+
+    @cached_property
+    def every(self) -> Tensor:
+        """[candidates, batch, width]"""
+        return self._of(slice(None))
+
+    def of_chosen(
+        self, chosen: Tensor, features: Tensor, flat: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        """[..., events, width] for candidates [..., events], which `flat` finds in the batch."""
+        return self.head.state(take_rows(self.rows, flat(self.index.T[:, chosen])).sum(0), features)
+
+    def scores(self) -> Tensor:
+        """[candidates, batch]"""
+        if self.head.has_parent or not infers_on_cpu(self.rows):
+            return self.head.score(self.every).squeeze(-1)
+        size = -(-_BLOCK // self.rows[0].numel())
+        blocks = (slice(start, start + size) for start in range(0, len(self.index), size))
+        return torch.cat([self.head.score(self._of(block)) for block in blocks]).squeeze(-1)
 
 
 class PatternHead(nn.Module):
@@ -69,10 +123,10 @@ class PatternHead(nn.Module):
             nn.Parameter(torch.zeros(self.slots * config.single)) if config.context else None
         )
 
-    def forward(self, single: Tensor, tables: Tables) -> Tensor:
-        """[patterns, batch]"""
+    def forward(self, whole: Tensor, tables: Tables) -> Tensor:
+        """[patterns, batch], from the mean over jets, [batch, width]."""
         if tables.jets >= self.slots or self.too_few is None:
             number = max(tables.jets - self.slots, 0) ** 0.5 * self.count
         else:
             number = self.too_few.view(self.slots, -1)[tables.jets]
-        return self.out(self.activated(self.hidden(single.mean(0)) + number)).T
+        return self.out(self.activated(self.hidden(whole) + number)).T

@@ -74,7 +74,7 @@ class PaperNetwork(Network):
     config: PaperConfig
 
     def __init__(self, config: PaperConfig, topology: Topology) -> None:
-        super().__init__(config, topology, directed=True)
+        super().__init__(config, topology, "ordered")
         graphs, jet_features = len(topology.sizes), features.JET_FEATURES + self.further_width
         self.embed_single = _perceptron(jet_features, config.single, config.single)
         self.embed_pair = _perceptron(features.PAIR_FEATURES, config.pair, config.pair)
@@ -88,7 +88,7 @@ class PaperNetwork(Network):
 
     def event_size(self, jets: int) -> int:
         tables = self.tables(jets, torch.device("cpu"))
-        return max(2 * tables.tokens**3 * self.config.pair, search_size(tables))
+        return max(24 * tables.tokens**2 * self.config.pair, 3 * search_size(tables))
 
     def embed(self, inputs: Tensor, precision: Precision = "float32") -> Embedded:
         tables = self.tables_for(inputs)

@@ -12,19 +12,30 @@ from torch import Tensor, nn
 from torch.nn.functional import glu, silu
 
 from pairton_hep.model.config import PaperConfig
-from pairton_hep.model.layers import Linear, RMSNorm, zeroed
+from pairton_hep.model.layers import (
+    Embedding,
+    Linear,
+    RMSNorm,
+    Unembedding,
+    added,
+    contract,
+    gated,
+    zeroed,
+)
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None) -> Tensor:
-    """softmax_k(q_j · k_k / √c + bias_jk) v_k, for q, k and v of [..., tokens, batch, heads, c].
+def attend(qkv: Tensor, bias: Tensor | None, heads: int) -> Tensor:
+    """Σ_k softmax_k(q_j · k_k / √c + bias_kj) v_k, as [width, tokens, ..., batch].
 
-    It is written out because torch's fused kernels are made for long sequences. On ten jets they
-    are slower than this, and on a GPU they limit the size of the batch.
+    `qkv` is [3 · width, tokens, ..., batch], and `bias` [heads, k, j, ..., batch]. torch's fused
+    kernels are made for long sequences. On ten jets, plain products along the batch are four times
+    as fast on a CPU, and on a GPU they do not limit the size of the batch.
     """
-    q, k, v = q.float(), k.float(), v.float()
-    logits = (q.unsqueeze(-4) * k.unsqueeze(-5)).sum(-1) * q.shape[-1] ** -0.5
-    weights = (logits if bias is None else logits + bias).softmax(-3)
-    return (weights[..., None] * v.unsqueeze(-5)).sum(-4).flatten(-2)
+    q, k, v = qkv.float().unflatten(0, (3, heads, -1))
+    products, scale = contract(q[:, :, None], k[:, :, :, None], 1), q.shape[1] ** -0.5
+    logits = products * scale if bias is None else bias.float().add(products, alpha=scale)
+    weights = logits.softmax(1)
+    return contract(weights[:, None], v[:, :, :, None], 2).flatten(0, 1)
 
 
 class TriangleMultiplication(nn.Module):
@@ -43,12 +54,12 @@ class TriangleMultiplication(nn.Module):
 
     def forward(self, z: Tensor) -> Tensor:
         z = self.norm(z)
-        a, b = glu(self.project(z)).float().chunk(2, -1)
+        a, b = (half.float().contiguous() for half in glu(self.project(z)).chunk(2, -1))
         if self.incoming:
-            product = (b[:, :, None] * a[:, None, :]).sum(0)
+            product = contract(b[:, :, None], a[:, None, :], 0)
         else:
-            product = (a[:, None, :] * b[None, :, :]).sum(2)
-        return self.gate(z).sigmoid() * self.out(self.out_norm(product))
+            product = contract(a[:, None, :], b[None, :, :], 2)
+        return gated(self.gate(z), self.out(self.out_norm(product)))
 
 
 class TriangleAttention(nn.Module):
@@ -62,16 +73,16 @@ class TriangleAttention(nn.Module):
         super().__init__()
         self.heads, self.ending = heads, ending
         self.norm = RMSNorm(width)
-        self.project = Linear(width, 3 * width, bias=False)
-        self.bias = Linear(width, heads, bias=False)
-        self.gate = Linear(width, width)
-        self.out = zeroed(Linear(width, width, bias=False))
+        self.project = Unembedding(width, 3 * width, bias=False)
+        self.bias = Unembedding(width, heads, bias=False)
+        self.gate = Unembedding(width, width)
+        self.out = zeroed(Embedding(width, width, bias=False))
 
     def forward(self, z: Tensor) -> Tensor:
-        z = self.norm(z.transpose(0, 1).contiguous() if self.ending else z)
-        q, k, v = self.project(z).unflatten(-1, (3, self.heads, -1)).unbind(-3)
-        update = self.out(self.gate(z).sigmoid() * attend(q, k, v, self.bias(z)))
-        return update.transpose(0, 1) if self.ending else update
+        z = self.norm(z if self.ending else z.transpose(0, 1).contiguous())
+        attended = attend(self.project(z), self.bias(z)[..., None, :], self.heads)
+        update = self.out(gated(self.gate(z), attended))
+        return update if self.ending else update.transpose(0, 1)
 
 
 class AttentionPairBias(nn.Module):
@@ -84,16 +95,17 @@ class AttentionPairBias(nn.Module):
         super().__init__()
         self.heads = heads
         self.norm = RMSNorm(width)
-        self.project = Linear(width, 3 * width)
-        self.bias = nn.Sequential(RMSNorm(pair), Linear(pair, heads, bias=False)) if pair else None
-        self.gate = Linear(width, width)
-        self.out = zeroed(Linear(width, width, bias=False))
+        self.project = Unembedding(width, 3 * width)
+        self.bias = None
+        if pair:
+            self.bias = nn.Sequential(RMSNorm(pair), Unembedding(pair, heads, bias=False))
+        self.gate = Unembedding(width, width)
+        self.out = zeroed(Embedding(width, width, bias=False))
 
     def forward(self, s: Tensor, z: Tensor) -> Tensor:
         s = self.norm(s)
-        q, k, v = self.project(s).unflatten(-1, (3, self.heads, -1)).unbind(-3)
-        attended = attend(q, k, v, self.bias(z) if self.bias else None)
-        return self.out(self.gate(s).sigmoid() * attended)
+        bias = self.bias(z).transpose(1, 2) if self.bias else None
+        return self.out(gated(self.gate(s), attend(self.project(s), bias, self.heads)))
 
 
 class Transition(nn.Module):
@@ -131,10 +143,10 @@ class PairUpdate(nn.Module):
 
     def forward(self, z: Tensor) -> Tensor:
         z = z + self._dropped(self.outgoing(z), 0)
-        z = z + self._dropped(self.incoming(z), 0)
-        z = z + self._dropped(self.starting(z), 0)
-        z = z + self._dropped(self.ending(z), 1)
-        return z + self.transition(z)
+        z = added(z, self._dropped(self.incoming(z), 0))
+        z = added(z, self._dropped(self.starting(z), 0))
+        z = added(z, self._dropped(self.ending(z), 1))
+        return added(z, self.transition(z))
 
 
 class PairformerBlock(nn.Module):

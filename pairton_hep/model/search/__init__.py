@@ -26,7 +26,9 @@ def is_exact(tables: Tables) -> bool:
 def largest_exact(topology: Topology, most: int) -> int:
     """The most jets, up to `most`, that the exact search takes; at least the final state's."""
     sizes, cpu = range(len(topology.slots), most + 1), torch.device("cpu")
-    return max((n for n in sizes if is_exact(Tables(topology, n, False, cpu))), default=sizes[0])
+    return max(
+        (n for n in sizes if is_exact(Tables(topology, n, "distinct", cpu))), default=sizes[0]
+    )
 
 
 def search(scores: dict[str, Tensor], tables: Tables) -> Search:
