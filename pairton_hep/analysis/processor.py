@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import awkward as ak
 import numpy as np
 from coffea import processor
 
-from pairton_hep.analysis import filling
+from pairton_hep.analysis import filling, reruns
 from pairton_hep.analysis.filling import CUTS, Entries
 from pairton_hep.analysis.histograms import Observable, standard_observables
 from pairton_hep.analysis.results import NOMINAL
@@ -32,10 +33,21 @@ Function = Callable[..., Any]
 """A user's function of the events, or of the events and their candidates."""
 
 
+@dataclass(frozen=True)
+class _Selected:
+    """One jet variation, or the nominal events, before the network."""
+
+    name: str
+    view: View
+    seen: reruns.Seen
+    cuts: list[Array]
+    """Whether each event passes the selection, has enough jets, and has enough b-tags."""
+
+
 class PairtonProcessor(processor.ProcessorABC):
     """Reconstructs events and fills weighted histograms, each with a ``systematic`` axis.
 
-    The network runs once for each jet variation, and not again for a region or a weight. Under a
+    The network runs again for each jet variation, but not for a region or a weight. Under a
     variation, all functions see the varied jets and missing momentum.
 
     Parameters
@@ -172,26 +184,46 @@ class PairtonProcessor(processor.ProcessorABC):
             generator.check_unweighted(nominal.reader.names, nominal.table.fetch)
         generated = np.ones(len(nominal.flat)) if generated is None else generated
 
-        shown = any(
-            [
-                self.jet_mask,
-                self.event_selection,
-                callable(self.weight),
-                self.regions,
-                self.histograms,
-            ]
-        )
         labelled = self._with_truth(nominal, nominal.flat)
-        entries, seen = self._one(NOMINAL, nominal, labelled, generated, None)
-        yield entries
-        for name, variation in self.variations.items():
-            view, flat = nominal.varied(name, variation, shown=shown)
-            same_jets = np.array_equal(flat.jets["phi"], labelled.jets["phi"], equal_nan=True)
-            if pairton.options.truth and same_jets and flat.large_jets is None:
-                flat = flat.with_jets(label=labelled.jets["label"])
-            else:
-                flat = self._with_truth(view, flat)
-            yield self._one(name, view, flat, generated, (seen, entries.candidates))[0]
+        selected = self._select(NOMINAL, nominal, labelled)
+        candidates = pairton.reconstruct(selected.seen.events)
+        yield self._to_fill(selected, candidates, generated)
+
+        varied = (self._varied(name, nominal, labelled) for name in self.variations)
+        to_rerun = partial(self._to_rerun, selected, candidates)
+        for variation, found in reruns.rerun(pairton, candidates, varied, to_rerun):
+            yield self._to_fill(variation, found, generated)
+
+    def _varied(self, name: str, nominal: View, labelled: Events) -> _Selected:
+        functions = self.jet_mask, self.event_selection, self.regions, self.histograms
+        shown = any(functions) or callable(self.weight)
+        view, flat = nominal.varied(name, self.variations[name], shown=shown)
+        if (
+            self.pairton.options.truth
+            and flat.large_jets is None
+            and np.array_equal(flat.jets["phi"], labelled.jets["phi"], equal_nan=True)
+        ):
+            return self._select(name, view, flat.with_jets(label=labelled.jets["label"]))
+        return self._select(name, view, self._with_truth(view, flat))
+
+    def _to_rerun(
+        self, nominal: _Selected, candidates: Candidates, varied: _Selected
+    ) -> tuple[Events, Array]:
+        """The varied events, and which have changed and have any chance to pass `min_prob`."""
+        shifts = reruns.largest_shifts(varied.seen, nominal.seen)
+        anew = shifts > 0
+        if (
+            self.min_prob > 0
+            and not self._weighs_candidates
+            and reruns.has_measured_bound(self.pairton)
+        ):
+            anew &= reruns.may_reach(self.min_prob, candidates.columns["prob"], shifts)
+        return varied.seen.events, anew
+
+    @property
+    def _weighs_candidates(self) -> bool:
+        """Then even the cut flow's first bin needs the candidates of every event."""
+        return callable(self.weight) and _takes_two(self.weight)
 
     def _with_truth(self, view: View, flat: Events) -> Events:
         """Data has no truth, so all its candidates count as unmatched."""
@@ -200,40 +232,24 @@ class PairtonProcessor(processor.ProcessorABC):
         labels = LabelReader(view.reader)
         return labels.labelled(flat, view.table.fetch) if labels.available else flat.unlabelled()
 
-    def _one(
-        self,
-        name: str,
-        view: View,
-        flat: Events,
-        generated: Array,
-        nominal: tuple[Events, Any] | None,
-    ) -> tuple[Entries, Events]:
-        """The entries of one jet variation, and the events that the network was given."""
-        length = len(flat)
+    def _select(self, name: str, view: View, flat: Events) -> _Selected:
+        """Apply the cuts that need no network. Events that fail them lose their jets."""
         if self.jet_mask:
             flat = flat.masking(jet_mask(self.jet_mask(view.events), flat.counts))
-        wanted = np.ones(length, bool)
+        wanted = np.ones(len(flat), bool)
         if self.event_selection:
-            wanted = (
-                per_event(
-                    concrete(self.event_selection(view.events)), length, "the event selection"
-                )
-                > 0
-            )
+            chosen = concrete(self.event_selection(view.events))
+            wanted = per_event(chosen, len(flat), "the event selection") > 0
         usable, passing = self.pairton.eligible(flat)
         tagged = flat.count(passing & flat.jets["btag"]) >= self.min_btags
-        needs_all = (self.columns and nominal is None) or (
-            callable(self.weight) and _takes_two(self.weight)
-        )
-        flat = flat.masking(((wanted & tagged) | needs_all)[flat.owner])
-        candidates = self._reconstruct(flat, nominal)
+        needs_all = (self.columns and name == NOMINAL) or self._weighs_candidates
+        needed = ((wanted & tagged) | needs_all)[flat.owner]
+        seen = reruns.Seen(flat.masking(needed), passing & needed & usable[flat.owner])
+        return _Selected(name, view, seen, [wanted, usable, tagged])
 
-        cuts = [
-            wanted,
-            usable,
-            tagged,
-            candidates.found & (candidates.columns["prob"] >= self.min_prob),
-        ]
+    def _to_fill(self, selected: _Selected, candidates: Candidates, generated: Array) -> Entries:
+        name, view, length = selected.name, selected.view, len(candidates)
+        cuts = [*selected.cuts, candidates.found & (candidates.columns["prob"] >= self.min_prob)]
         call = partial(_call, view.events, _Lazily(candidates, view.events))
         observables = {
             key: Observable(self.axes[key], found.counts, found.values, found.match)
@@ -245,26 +261,9 @@ class PairtonProcessor(processor.ProcessorABC):
             k: per_event(concrete(call(f)), length, f"the region {k}") > 0
             for k, f in self.regions.items()
         }
-        weights = self._weights(view, call, generated, variations=nominal is None)
-        return Entries(
-            name,
-            np.cumprod(cuts, axis=0).sum(0),
-            weights,
-            generated,
-            regions,
-            observables,
-            candidates,
-        ), flat
-
-    def _reconstruct(self, flat: Events, nominal: tuple[Events, Candidates] | None) -> Candidates:
-        """Events that a variation leaves as they were keep their nominal candidates."""
-        changed = flat.differs_from(nominal[0]) if nominal else None
-        if nominal is None or changed is None or changed.sum() >= 0.9 * len(changed):
-            return self.pairton.reconstruct(flat)
-        both = Candidates.concatenate([nominal[1], self.pairton.reconstruct(flat.keep(changed))])
-        return both.take(
-            np.where(changed, len(flat) + np.cumsum(changed) - 1, np.arange(len(flat)))
-        )
+        weights = self._weights(view, call, generated, variations=name == NOMINAL)
+        passed = np.cumprod(cuts, axis=0).sum(0)
+        return Entries(name, passed, weights, generated, regions, observables, candidates)
 
     def _weights(
         self, view: View, call: Callable[[Function], Any], generated: Array, *, variations: bool

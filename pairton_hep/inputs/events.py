@@ -70,22 +70,6 @@ class Events:
         large = None if self.large_jets is None else self.large_jets.unlabelled()
         return replace(self.with_jets(label=np.zeros(len(self.owner), np.int8)), large_jets=large)
 
-    def differs_from(self, other: Events) -> Array | None:
-        """Whether each event has any other value; None if the two cannot be compared."""
-        alike = self.jets.keys() == other.jets.keys() and np.array_equal(self.counts, other.counts)
-        if not alike or self.large_jets is not other.large_jets:
-            return None
-        jets = np.zeros(len(self.owner), bool)
-        for name, values in self.jets.items():
-            if values is not other.jets[name]:
-                jets |= values != other.jets[name]
-        changed = (
-            self.count(jets & (self.jets.get("mask", True) | other.jets.get("mask", True))) > 0
-        )
-        for name, values in self.columns.items():
-            changed |= ~np.isclose(values, other.columns[name], rtol=1e-9, atol=1e-9)
-        return changed
-
     def keep_jets(self, mask: Array) -> Events:
         return replace(
             self, counts=self.count(mask), jets={k: v[mask] for k, v in self.jets.items()}

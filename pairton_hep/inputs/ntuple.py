@@ -17,7 +17,7 @@ from pairton_hep.inputs.labels import LabelReader
 from pairton_hep.inputs.likelihood_ratios import TaggerCalibration
 from pairton_hep.inputs.reader import Reader
 from pairton_hep.inputs.trees import TreeColumns, find_tree
-from pairton_hep.inputs.weights import SAMPLE_KEY, check_has_detector_jets
+from pairton_hep.inputs.weights import SAMPLE_KEY, check_has_detector_jets, has_parton_jets
 from pairton_hep.options import InputOptions
 from pairton_hep.topology import Topology
 
@@ -87,7 +87,7 @@ class Ntuple:
         labels = self.label_reader() if truth else None
         if labels and labels.reads_particles:
             size = min(size, _RECORD_CHUNK)
-        has_tags = "response" not in self.description  # a fast sample's are drawn later
+        has_tags = not has_parton_jets(self.description)  # theirs are drawn later
         for number, fetch in enumerate(self.tree.fetchers(size, self.reader.jets.pt_column)):
             with reading(self.source):
                 events = self.reader.read(fetch, whole_sample=has_tags and number == 0)

@@ -46,8 +46,13 @@ def check_unweighted(names: BranchNames, fetch: Fetch) -> None:
         )
 
 
+def has_parton_jets(description: Mapping[str, Any]) -> bool:
+    """Whether a sample is of the fast mode, and carries a detector response still to be applied."""
+    return "response" in description
+
+
 def check_has_detector_jets(description: Mapping[str, Any]) -> None:
-    if "response" in description:
+    if has_parton_jets(description):
         raise PairtonError(
             "holds parton jets for training; to analyse a fast sample, simulate it with --smeared"
         )

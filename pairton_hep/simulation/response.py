@@ -11,6 +11,7 @@ import numpy as np
 from pairton_hep.common.settings import Settings
 from pairton_hep.inputs.events import Array, Events
 from pairton_hep.inputs.leptons import with_changed_jets
+from pairton_hep.inputs.weights import has_parton_jets
 from pairton_hep.simulation.tagging import TagRates, flavor_class
 
 JET_PT_MIN = 20.0  # as in Delphes' cards
@@ -73,7 +74,7 @@ class Response(Settings):
     @classmethod
     def of(cls, description: dict[str, Any]) -> Self | None:
         """The response that a file of the fast mode carries in its description."""
-        return cls.parse(description["response"]) if "response" in description else None
+        return cls.parse(description["response"]) if has_parton_jets(description) else None
 
     def apply(self, partons: Events, rng: np.random.Generator) -> Events:
         """Draw what the detector sees. Every call gives a new draw."""

@@ -11,7 +11,7 @@ from pairton_hep.inputs.selection import Selection
 from pairton_hep.simulation.response import JET_PT_MIN, smear, with_extra_jets
 from pairton_hep.simulation.tagging import flavor_class
 from pairton_hep.topology import Topology
-from pairton_hep.training.invented_taggers import invented_ratios
+from pairton_hep.training.invented_taggers import invented_ratios, invented_tag_rates
 from pairton_hep.training.samples import Sample
 
 WIDEST = Selection(pt_min=JET_PT_MIN, eta_max=5.0)
@@ -89,10 +89,7 @@ def _with_other_tags(
 ) -> Events:
     assert sample.tags is not None
     n, owner = len(events), events.owner
-    # From tight to loose, for taggers from Run 1's to today's.
-    b = rng.uniform(0.5, 0.9, n)
-    light = 10 ** (-3.2 + 4.5 * (b - 0.5) + rng.normal(0, 0.35, n))
-    other = np.stack([light, (b - 0.42) ** 2 * 2 + 0.02, b])[:, owner]
+    other = invented_tag_rates(n, rng)[:, owner]
     rates = np.where((rng.random(n) < _OTHER_TAGS)[owner], other, sample.tags.by_flavor(events))
     chance = rates[flavor_class(events), np.arange(len(owner))]
     events = events.with_jets(btag=rng.random(len(owner)) < chance)

@@ -17,6 +17,13 @@ from pairton_hep.topology import Topology
 _WITH_B_SCORE, _WITH_GLUON_SCORE = 0.6, 0.6
 
 
+def invented_tag_rates(events: int, rng: np.random.Generator) -> Array:
+    """[light, c and b; events]: from tight to loose, for taggers from Run 1's to today's."""
+    b = rng.uniform(0.5, 0.9, events)
+    light = 10 ** (-3.2 + 4.5 * (b - 0.5) + rng.normal(0, 0.35, events))
+    return np.stack([np.minimum(light, b), (b - 0.42) ** 2 * 2 + 0.02, b])
+
+
 def invented_ratios(
     events: Events, tag_rates: Array, topology: Topology, rng: np.random.Generator
 ) -> dict[str, Array]:

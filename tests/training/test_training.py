@@ -38,6 +38,7 @@ from pairton_hep.options import InputOptions
 from pairton_hep.topology import Topology
 from pairton_hep.training import loop
 from pairton_hep.training.batches import by_multiplicity, training_batches
+from pairton_hep.training.invented_taggers import invented_tag_rates
 from pairton_hep.training.joint_objective import JointObjective
 from pairton_hep.training.muon import Muon
 from pairton_hep.training.plan import Plan
@@ -126,6 +127,11 @@ def test_training_for_partial_events_and_then_for_large_jets():
     assert_same(before, after)
     boosted = annotated(BOOSTED, "--model", "model.safetensors", "--fatjets", "fatjet", "--truth")
     assert ak.sum(boosted.top.match == 1) > 1.1 * ak.sum(before.top.match == 1)
+
+
+def test_invented_tag_rates_are_probabilities_even_in_their_tails():
+    rates = invented_tag_rates(3_000_000, np.random.default_rng(0))
+    assert np.all((rates > 0) & (rates <= rates[2]) & (rates < 1))
 
 
 def test_the_seed_decides_the_weights():
