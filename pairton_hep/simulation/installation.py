@@ -5,12 +5,19 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import signal
 import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from pairton_hep.common.errors import PairtonError, option
+
+_FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGABRT)
+
+
+class CrashError(PairtonError):
+    """A program broke down, as Pythia and Delphes do on a rare event."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +65,10 @@ class Installation:
         refused = re.search(
             r"PYTHIA (Error: input string|Abort from Pythia::init).*(\n.*)?", printed
         )
+        caught = re.search(r"\*\*\* Break \*\*\* *(.*)", printed)  # by ROOT's signal handler
+        if not refused and (caught or -process.returncode in _FAULTS):
+            fault = caught[1] if caught else signal.strsignal(-process.returncode)
+            raise CrashError(f"{program} crashed ({fault}); check the process and the card")
         if process.returncode or refused:
             cause = refused or re.search(r"ERROR.*|.*\S\s*\Z", printed)
             raise PairtonError(f"{program} failed: {' '.join(cause[0].split()) if cause else ''}")

@@ -25,6 +25,7 @@ from pairton_hep.inputs.weights import SAMPLE_KEY
 from pairton_hep.options import InputOptions
 from pairton_hep.simulation import fast, full, lhe
 from pairton_hep.simulation.fit import fit_response
+from pairton_hep.simulation.installation import CrashError
 from pairton_hep.simulation.response import SHIPPED, Response
 from pairton_hep.simulation.setup import Generated, Job, Setup
 from pairton_hep.simulation.writing import TREE, append
@@ -53,10 +54,10 @@ class Jobs:
         # Pythia takes seeds up to 900 million. Those below 10,000 are left to samples made by hand.
         seeds = rng.integers(10_000, 900_000_000, len(sizes)).tolist()
         steps = {code: (rng.permutation(len(sizes)) + rng.random()) / len(sizes) for code in ranges}
+        spare_seeds = rng.integers(10_000, 900_000_000, len(sizes)).tolist()
 
-        def in_folder(item: tuple[int, str | None]) -> T:
-            number, events = item
-            settings = [*setup.settings, "Random:setSeed = on", f"Random:seed = {seeds[number]}"]
+        def in_folder(number: int, events: str | None, seed: int) -> T:
+            settings = [*setup.settings, "Random:setSeed = on", f"Random:seed = {seed}"]
             settings += [  # evenly in the logarithm, which favours no scale
                 f"{code}:m0 = {low * (high / low) ** steps[code][number]}"
                 for code, (low, high) in ranges.items()
@@ -65,13 +66,21 @@ class Jobs:
                 if events:
                     Path(folder, "job.lhe").write_text(events)
                     settings += ["Beams:frameType = 4", "Beams:LHEF = job.lhe"]
-                result = work(Job(sizes[number], seeds[number], tuple(settings), Path(folder)))
+                return work(Job(sizes[number], seed, tuple(settings), Path(folder)))
+
+        def one_job(item: tuple[int, str | None]) -> T:
+            """One event that crashes a program must not cost the whole sample."""
+            number, events = item
+            try:
+                result = in_folder(number, events, seeds[number])
+            except CrashError:
+                result = in_folder(number, events, spare_seeds[number])
             self.advance(sizes[number])
             return result
 
         pieces = lhe.pieces(setup.lhe, sizes) if setup.lhe else repeat(None, len(sizes))
         threads = self.threads or available_cores()
-        return ordered_map(in_folder, enumerate(pieces), threads, cancel=setup.installation.stop)
+        return ordered_map(one_job, enumerate(pieces), threads, cancel=setup.installation.stop)
 
 
 def _mass_ranges(setup: Setup) -> dict[int, tuple[float, float]]:

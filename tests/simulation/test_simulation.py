@@ -284,6 +284,23 @@ def test_a_mass_range_is_covered(delphes):
     assert np.quantile(masses, 0.1) < 160 < 240 < np.quantile(masses, 0.9)
 
 
+@pytest.mark.parametrize("crash", ["kill -SEGV $$", "echo ' *** Break *** bus error'; exit 129"])
+def test_a_job_that_crashes_is_run_again_once(delphes, tmp_path, crash):
+    (wrapper := tmp_path / "bin/DelphesPythia8").parent.mkdir()
+    for name in ("share", "cards"):
+        (tmp_path / name).symlink_to(delphes.prefix / name)
+    wrapper.write_text(
+        f"#!/bin/sh\nif [ ! -d {tmp_path}/crashed ]; then mkdir {tmp_path}/crashed; {crash}; fi\n"
+        f'PATH={delphes.prefix}/bin:$PATH exec DelphesPythia8 "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    command = "simulate", "-n", 20, "--delphes", tmp_path
+    succeeds(hep(*command, "-o", "x.root"))
+    assert description()["generated"] == 20
+    wrapper.write_text(f"#!/bin/sh\n{crash}\n")
+    fails(hep(*command, "-o", "y.root"), "DelphesPythia8 crashed")
+
+
 def test_sigterm_ends_the_simulation_and_its_programs(delphes, tmp_path):
     command = [
         SCRIPTS / "pairton-hep",
