@@ -60,7 +60,8 @@ def each_option(table: Table, events: int) -> None:
         own = inputs.make(folder, events, "flat", model=model)
         table.command(f"`--model {model}`", events, own, "--model", model)
     table.command("12 to 20 jets", events // 2, inputs.make(folder, events // 2, busy=True))
-    table.command("`--decoder iterative`", few, inputs.make(folder, few), "--decoder", "iterative")
+    for options in ("--decoder iterative", "--decoder iterative --precision bfloat16"):
+        table.command(f"`{options}`", few, inputs.make(folder, few), *options.split())
     boosted = inputs.with_large_jets(folder, events)
     table.command("Boosted events", events, boosted)
     table.command("The same with `--fatjets`", events, boosted, "--fatjets", "fatjet")
@@ -68,17 +69,15 @@ def each_option(table: Table, events: int) -> None:
 
 def in_an_analysis(table: Table, events: int) -> None:
     path = inputs.make(table.folder, events)
+    scales = {f"scale_{step}": JetScale(1 + step / 250) for step in range(-5, 6) if step}
     cases = {
         "Processor": {},
         "With 3 regions and 20 weight variations": {
             "regions": interfaces.THREE_REGIONS,
             "weight": interfaces.twenty_weights,
         },
-        "With 4 jet variations": {
-            "variations": {
-                f"scale_{factor}": JetScale(factor) for factor in (0.96, 0.98, 1.02, 1.04)
-            }
-        },
+        "With 10 jet variations, of up to 2%": {"variations": scales},
+        "The same with `min_prob=0.3`": {"variations": scales, "min_prob": 0.3},
     }
     for case, options in cases.items():
         table.row(case, events, interfaces.coffea(path, device="cpu", **options))

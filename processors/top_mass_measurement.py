@@ -40,7 +40,7 @@ from pairton_hep import (
     save_templates,
 )
 
-TEMPLATE_MASSES = (157.5, 165.0, 172.5, 180.0, 187.5)
+TEMPLATE_MASSES = (162.5, 167.5, 172.5, 177.5, 182.5)
 CENTRAL = "ttbar_172.5"
 CROSS_SECTIONS = {"ttbar": 380.0, "qcd": 500_000.0, "qcd_bb": 2_000.0}  # pb, roughly
 JET_SCALE, TAG_RATE = 0.02, 0.05  # one standard deviation of each
@@ -93,13 +93,14 @@ ANALYSIS = PairtonProcessor(
     "ttbar-anymass",
     fit=True,
     tagged_b=True,
+    min_prob=0.03,
     btag=tags_or_stand_ins,
     weight=weights,
     variations={"jes_up": JetScale(1 + JET_SCALE), "jes_down": JetScale(1 - JET_SCALE)},
     event_selection=lambda events: tags(events) != 1,
     regions={
-        "signal": lambda events, reco: is_good(reco) & (tags(events) >= 2),
-        "untagged": lambda events, reco: is_good(reco) & (tags(events) == 0),
+        "signal": lambda events, reco: (reco.fitChi2 < 6) & (tags(events) >= 2),
+        "untagged": lambda events, reco: (reco.fitChi2 < 6) & (tags(events) == 0),
     },
     binning={"fit_mass": MASS_AXIS},
     histograms={
@@ -109,10 +110,6 @@ ANALYSIS = PairtonProcessor(
         )
     },
 )
-
-
-def is_good(reco):
-    return (reco.fitChi2 < 6) & (reco.prob > 0.03)
 
 
 def counts(out, dataset, region="signal", systematic="nominal"):
@@ -129,7 +126,8 @@ class Model:
     """The expected counts in the signal region, as a function of the fit's parameters."""
 
     coefficients: np.ndarray
-    """For the log of each bin, a polynomial in the top mass."""
+    """For the log of each bin, a parabola in the top mass. That is exact for a Gaussian peak, and
+    a higher order would follow the templates' noise."""
     shifts: dict
     """For each systematic, the relative change of each bin by one standard deviation."""
     qcd: np.ndarray
@@ -140,7 +138,7 @@ class Model:
         x = np.subtract(masses, 172.5)
         floor = 1e-4 * templates.sum() / len(x)  # for bins that a sample left empty
         logs = np.log(templates.reshape(len(x), -1) + floor)
-        coefficients = np.polynomial.polynomial.polyfit(x, logs, 3)
+        coefficients = np.polynomial.polynomial.polyfit(x, logs, 2)
         shifts = {}
         for name, pair in {"jes": ("jes_up", "jes_down"), "btag": ("btagUp", "btagDown")}.items():
             up, down = (sum(counts(out, f"ttbar_{m}", systematic=s) for m in masses) for s in pair)
@@ -241,9 +239,9 @@ def main():
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--collisions", type=int, default=40_000, help="in each signal sample")
+    parser.add_argument("--collisions", type=int, default=100_000, help="in each signal sample")
     parser.add_argument("--full", action="store_true", help="run Delphes, not the fast mode")
-    parser.add_argument("--data-masses", type=float, nargs="+", default=[169.0, 177.0])
+    parser.add_argument("--data-masses", type=float, nargs="+", default=[170.0, 176.0])
     parser.add_argument("--luminosity", type=float, default=15.0, help="in 1/pb")
     parser.add_argument("--toys", type=int, default=200)
     parser.add_argument("--workers", type=int, default=2)

@@ -1,7 +1,7 @@
 """Test the paper's claims on small networks: python studies/ablations.py FOLDER
 
 Every run has the paper's inputs and loss, true labels, and the same number of steps. Finished runs
-are kept. It needs a processor with bfloat16, and a C++ compiler.
+are kept. It needs a C++ compiler.
 """
 
 from __future__ import annotations
@@ -16,11 +16,12 @@ from samples import sample
 from pairton_hep import Pairton
 from pairton_hep.evaluation import metrics, outcomes
 from pairton_hep.model.config import PaperConfig
+from pairton_hep.model.weights import load_model, save_model
 from pairton_hep.topology import Topology
 from pairton_hep.training import loop
 from pairton_hep.training.plan import Plan
 from pairton_hep.training.samples import Source
-from pairton_hep.training.start import fresh_network
+from pairton_hep.training.start import fresh_network, with_config
 
 SMALL = PaperConfig(single=32, pair=16, blocks=2, heads=1)
 ONE_SHOT = SMALL.updated(schedule="one_shot")
@@ -38,7 +39,7 @@ RUNS = {  # each with the share of batches that reveal the network's own choices
 def trained(folder: Path, name: str, seed: int, steps: int) -> Path:
     weights, (config, own_choices) = folder / f"{name}-{seed}.safetensors", RUNS[name]
     if not weights.exists():
-        plan = Plan(steps=steps, batch_size=128, precision="bfloat16", compile=True, seed=seed)
+        plan = Plan(steps=steps, batch_size=128, compile=True, seed=seed)
         sources = [Source(sample(folder, f"paper_train_{part}")) for part in (1, 2)]
         network = fresh_network(config, Topology.load("ttbar"), seed)
         torch.compiler.reset()
@@ -54,20 +55,35 @@ def efficiencies(weights: Path, test: Path) -> list[float]:
     return [100 * r["value"] for r in (*ours["efficiency"]["Event"].values(), lowest, highest)]
 
 
+def shipped(folder: Path, schedule: str) -> Path:
+    """The shipped pairformer, which was trained for three steps, decoded by this schedule."""
+    model, weights = load_model("ttbar", "iterative"), folder / f"shipped-{schedule}.safetensors"
+    save_model(
+        weights, with_config(model.network, schedule=schedule), model.selection, {}, overwrite=True
+    )
+    return weights
+
+
+def print_row(name: str, seeds: list[Path], test: Path) -> None:
+    runs = np.array([efficiencies(weights, test) for weights in seeds])
+    *by_jets, mean, low, high = (f"{mean:.1f}" for mean in runs.mean(0))
+    each = ", ".join(f"{value:.1f}" for value in runs[:, 3])
+    print(f"| {name} | {' / '.join(by_jets)} | {low} | {high} | {mean} | {each} |", flush=True)
+
+
 def main(folder: Path, steps: int, seeds: int) -> None:
-    print("| Run | 6 / 7 / 8+ jets | Below 400 GeV | 760 to 1040 GeV | Event, for each seed |")
-    print("|---|---|--:|--:|---|")
+    print("| Run | 6 / 7 / 8+ jets | Below 400 GeV | 760 to 1040 GeV | All | For each seed |")
+    print("|---|---|--:|--:|--:|---|")
     test = sample(folder, "paper_test")
     for name in RUNS:
-        runs = np.array([efficiencies(trained(folder, name, s, steps), test) for s in range(seeds)])
-        *by_jets, _, low, high = (f"{mean:.1f}" for mean in runs.mean(0))
-        each = ", ".join(f"{value:.1f}" for value in runs[:, 3])
-        print(f"| {name} | {' / '.join(by_jets)} | {low} | {high} | {each} |", flush=True)
+        print_row(name, [trained(folder, name, seed, steps) for seed in range(seeds)], test)
+    for schedule in ("one_shot", "paper"):
+        print_row(f"shipped, {schedule}", [shipped(folder, schedule)], test)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--steps", type=int, default=3_000)
+    parser.add_argument("--steps", type=int, default=5_000)
     parser.add_argument("--seeds", type=int, default=3)
     main(**vars(parser.parse_args()))

@@ -76,7 +76,7 @@ def main(folder: Path, output: Path) -> None:
                 f"`{model}`",
                 " / ".join(f"{p:.1f}" for p in peaks),
                 f"{np.polyfit(np.log(TOP_MASSES), np.log(peaks), 1)[0]:.2f}",
-                f"{np.mean((qcd > WINDOW[0]) & (qcd < WINDOW[1])):.0%}",
+                f"{np.mean((qcd > WINDOW[0]) & (qcd < WINDOW[1])):.1%}",
                 f"{width(right.top.mass):.1%}",
                 f"{width(right.fitMass):.1%}",
             ]

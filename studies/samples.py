@@ -20,6 +20,7 @@ def _of(collisions: int, seed: int, options: str = "", *pythia: str) -> Recipe:
 
 
 TOP_MASSES = (150.0, 172.5, 195.0)
+_LIGHTER = str(Path(__file__).with_name("ttbar-lighter.toml"))
 _CMS = "--detector cms04 --fatjets"
 
 RECIPES = {
@@ -44,18 +45,22 @@ RECIPES = {
     "paper_fast_2": _of(2_500_000, 4, "--fast"),
     "atlas_fast": _of(1_000_000, 2, "--fast --detector atlas"),
     "cms_fast": _of(1_000_000, 3, "--fast --detector cms"),
-    "anymass_fast": _of(450_000, 501, "--topology ttbar-anymass --fast"),
+    "anymass_fast": _of(600_000, 501, "--topology ttbar-anymass --fast"),
+    "anymass_train": _of(180_000, 502, "--topology ttbar-anymass"),
+    "lighter_fast": Recipe(200_000, 503, ("--topology", _LIGHTER, "--fast")),
     "ljets_paper_fast": _of(300_000, 201, "--topology ttbar-ljets --fast"),
     "ljets_atlas_fast": _of(250_000, 202, "--topology ttbar-ljets --fast --detector atlas"),
     "ljets_cms_fast": _of(300_000, 203, "--topology ttbar-ljets --fast --detector cms"),
     "ljets_fast_all": _of(100_000, 207, "--topology ttbar-ljets --fast --all-events"),
     "ljets_train": _of(30_000, 204, "--topology ttbar-ljets --fatjets"),
+    "ljets_finish": _of(60_000, 208, "--topology ttbar-ljets"),
     "ljets_test": _of(25_000, 206, "--topology ttbar-ljets"),
     "tth_paper_fast": _of(400_000, 301, "--topology tth --fast"),
     "tth_atlas_fast": _of(200_000, 302, "--topology tth --fast --detector atlas"),
     "tth_cms_fast": _of(300_000, 303, "--topology tth --fast --detector cms"),
     "tth_fast_all": _of(50_000, 306, "--topology tth --fast --all-events"),
     "tth_train": _of(25_000, 304, "--topology tth --fatjets"),
+    "tth_finish": _of(50_000, 307, "--topology tth"),
     "tth_test": _of(25_000, 305, "--topology tth"),
 }
 

@@ -15,6 +15,7 @@ from typing import Any
 from samples import sample
 
 from pairton_hep.model.config import PRESETS
+from pairton_hep.model.weights import load_model, save_model
 from pairton_hep.options import InputOptions
 from pairton_hep.topology import Topology
 from pairton_hep.training import loop
@@ -35,22 +36,50 @@ class Stage:
     rate: float
     topology: str = "ttbar"
     teacher: str | None = None
+    validation: tuple[str, ...] = ()
+    """The samples that the paper's model fits its probabilities to."""
     large_jets: bool = False
     """Train the large-jet head, and nothing else."""
     config: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Blend:
+    """The weights that lie a `share` of the way from those of one stage to those of the next."""
+
+    first: str
+    second: str
+    share: float
+
+    def write(self, output: Path, folder: Path) -> None:
+        first, second = (load_model(remake(name, folder)) for name in (self.first, self.second))
+        network, start = with_config(second.network), first.network.state_dict()
+        network.load_state_dict(
+            {k: start[k].lerp(v, self.share) for k, v in network.state_dict().items()}
+        )
+        save_model(output, network, second.selection, second.training)
 
 
 def _fast(prefix: str) -> dict[str, float]:
     return {f"{prefix}_{detector}_fast": 1 for detector in ("paper", "atlas", "cms")}
 
 
+def _mixed(prefix: str, all_events: float, full: float) -> dict[str, float]:
+    return {f"{prefix}_paper_fast": 1, f"{prefix}_fast_all": all_events, f"{prefix}_train": full}
+
+
+def _full(prefix: str) -> dict[str, float]:
+    return {f"{prefix}_finish": 1, f"{prefix}_train": 0.4}
+
+
 ATLAS = {"paper_train_1": 1, "paper_train_2": 1}
 MOSTLY_ATLAS = ATLAS | {"cms04_train": 0.5}
 ALL_FULL = ATLAS | {"cms04_train": 1, "boosted_train": 1}
 ALL_FAST = {"paper_fast_1": 1, "paper_fast_2": 1, "atlas_fast": 0.7, "cms_fast": 0.7}
-LJETS, TTH = "ttbar-ljets", "tth"
+ANY_MASS_MIX = {"anymass_fast": 1, "anymass_train": 1.5}
+ANYMASS, LJETS, TTH = "ttbar-anymass", "ttbar-ljets", "tth"
 
-STAGES = {
+STAGES: dict[str, Stage | Blend] = {
     # A wide network teaches the narrow default one, and is the start of the other final states.
     "pretrained": Stage("wide", ALL_FAST | dict.fromkeys(ATLAS, 0.6), 36_000, 1024, 0.004),
     "wide-ttbar": Stage("pretrained", ALL_FULL, 3_300, 1024, 0.0012),
@@ -60,34 +89,48 @@ STAGES = {
         "resolved", {"cms04_train": 1, "boosted_train": 2}, 2_500, 512, 0.01, large_jets=True,
         config={"searched_jets": 10},
     ),
-    "joint/ttbar-anymass": Stage(
-        "wide-ttbar", {"anymass_fast": 1}, 2_400, 512, 0.003, "ttbar-anymass",
+    # An unknown mass. Light tops are seldom fully matched, so one stage adds more of them.
+    # That finds more tops and sculpts QCD more; the blend was chosen on the cards' samples.
+    "anymass-pretrained": Stage(
+        "wide-ttbar", {"anymass_fast": 1}, 2_400, 512, 0.003, ANYMASS,
         config={"shortlist": 12, "partial": False},
     ),
-    "ljets-pretrained": Stage("pretrained", _fast("ljets"), 2_500, 512, 0.002, LJETS),
-    "ljets-resolved": Stage(
-        "ljets-pretrained", {"ljets_paper_fast": 1, "ljets_fast_all": 2, "ljets_train": 5},
-        1_300, 512, 0.0008, LJETS,
+    "anymass-mixed": Stage("anymass-pretrained", ANY_MASS_MIX, 3_600, 512, 0.002, ANYMASS),
+    "anymass-lighter": Stage(
+        "anymass-mixed", ANY_MASS_MIX | {"lighter_fast": 0.7}, 900, 1024, 0.001, ANYMASS,
+        config={"shortlist": 8},
     ),
+    "joint/ttbar-anymass": Blend("anymass-mixed", "anymass-lighter", 0.4),
+    # The other final states likewise: a wide network teaches a narrow one.
+    "ljets-pretrained": Stage("pretrained", _fast("ljets"), 2_500, 512, 0.002, LJETS),
+    "wide-ljets": Stage("ljets-pretrained", _mixed("ljets", 2, 5), 1_300, 512, 0.0008, LJETS),
+    "ljets-taught": Stage(
+        "resolved", _mixed("ljets", 2, 4), 6_000, 512, 0.006, LJETS, teacher="wide-ljets"
+    ),
+    "ljets-resolved": Stage("ljets-taught", _full("ljets"), 250, 512, 0.0004, LJETS),
     "joint/ttbar-ljets": Stage(
-        "ljets-resolved", {"ljets_train": 1}, 150, 256, 0.002, LJETS, large_jets=True
+        "ljets-resolved", {"ljets_train": 1}, 300, 256, 0.002, LJETS, large_jets=True
     ),
     "tth-pretrained": Stage("pretrained", _fast("tth"), 12_000, 256, 0.002, TTH),
-    "tth-resolved": Stage(
-        "tth-pretrained", {"tth_paper_fast": 1, "tth_fast_all": 2, "tth_train": 4},
-        1_500, 256, 0.0008, TTH, config={"searched_jets": 11},
+    "wide-tth": Stage(
+        "tth-pretrained", _mixed("tth", 2, 4), 1_500, 256, 0.0008, TTH, config={"searched_jets": 11}
     ),
-    "joint/tth": Stage("tth-resolved", {"tth_train": 1}, 150, 256, 0.002, TTH, large_jets=True),
+    "tth-taught": Stage(
+        "resolved", _mixed("tth", 1.5, 4), 7_000, 256, 0.006, TTH, teacher="wide-tth",
+        config={"searched_jets": 11},
+    ),
+    "tth-resolved": Stage("tth-taught", _full("tth"), 250, 512, 0.0004, TTH),
+    "joint/tth": Stage("tth-resolved", {"tth_train": 1}, 300, 256, 0.002, TTH, large_jets=True),
     # The paper's model.
     "paper-taught": Stage("paper", MOSTLY_ATLAS, 18_700, 128, 0.003, teacher="wide-ttbar"),
-    "paper/ttbar": Stage("paper-taught", ATLAS, 150, 256, 0.0001),
+    "paper/ttbar": Stage("paper-taught", ATLAS, 150, 256, 0.0001, validation=("paper_train_2",)),
     "paper/ttbar-ljets": Stage(
         "paper-taught", {"ljets_paper_fast": 1, "ljets_train": 3}, 900, 128, 0.001, LJETS,
-        teacher="ljets-resolved",
+        teacher="wide-ljets", validation=("ljets_finish",),
     ),
     "paper/tth": Stage(
         "paper-taught", {"tth_paper_fast": 1, "tth_train": 3}, 750, 128, 0.001, TTH,
-        teacher="tth-resolved",
+        teacher="wide-tth", validation=("tth_finish",),
     ),
 }  # fmt: skip
 
@@ -102,6 +145,9 @@ def remake(name: str, folder: Path) -> Path:
     if output.exists():
         return output
     output.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(stage, Blend):
+        stage.write(output, folder)
+        return output
     topology = Topology.load(stage.topology)
     if stage.start in PRESETS:
         network = fresh_network(PRESETS[stage.start], topology, 1)
@@ -121,7 +167,8 @@ def remake(name: str, folder: Path) -> Path:
         inputs=InputOptions(fatjets="fatjet" if stage.large_jets else None),
     )
     sources = [Source(sample(folder, source), share) for source, share in stage.shares.items()]
-    loop.train(network, sources, output, plan, report=report)
+    validation = [sample(folder, source) for source in stage.validation]
+    loop.train(network, sources, output, plan, validation=validation, report=report)
     return output
 
 

@@ -26,7 +26,8 @@ _SMALL_TENSOR = 60_000  # below so many numbers, an operation costs less than ca
 def infers_on_cpu(x: Tensor) -> bool:
     """Whether operations on `x` run one by one on a CPU, with no gradient or graph to record."""
     # torch.compile can follow the first test, and would break its graph at the second.
-    return not torch.is_grad_enabled() and torch.is_inference_mode_enabled() and x.is_cpu
+    inferring = not torch.is_grad_enabled() and torch.is_inference_mode_enabled()
+    return inferring and x.is_cpu and not torch.compiler.is_exporting()
 
 
 class Linear(nn.Linear):

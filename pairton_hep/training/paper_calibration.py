@@ -18,7 +18,7 @@ _PRIORS = (4.0, 12.0, 36.0)  # strengths of a Gaussian prior on the weights
 _ITERATIONS = 150
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def _decode(network: PaperNetwork, batch: Batch, precision: Precision) -> tuple[Tensor, ...]:
     """The calibration's two inputs, and what came out right, [batch, resonances + 1]."""
     event = network.embed(upload(batch.inputs, network.own_mean.device), precision)

@@ -16,12 +16,12 @@ from pairton_hep.model.weights import save_model, shipped_models
 # Of the fully matched events, how many are right; and the Brier score of the tops' probabilities.
 PINNED = {
     ("ttbar", "joint"): (314, 0.1278),
-    ("ttbar", "iterative"): (314, 0.1358),
-    ("ttbar-anymass", "joint"): (262, 0.1337),
-    ("ttbar-ljets", "joint"): (118, 0.1421),
-    ("ttbar-ljets", "iterative"): (121, 0.1563),
-    ("tth", "joint"): (22, 0.1255),
-    ("tth", "iterative"): (23, 0.1373),
+    ("ttbar", "iterative"): (314, 0.1342),
+    ("ttbar-anymass", "joint"): (271, 0.1303),
+    ("ttbar-ljets", "joint"): (122, 0.1495),
+    ("ttbar-ljets", "iterative"): (121, 0.1536),
+    ("tth", "joint"): (25, 0.1273),
+    ("tth", "iterative"): (23, 0.1333),
 }
 
 
