@@ -6,7 +6,8 @@ It simulates the samples that FOLDER lacks, which needs Delphes; or put your own
 same names. It needs iminuit: pip install ".[fit]". The steps are:
 
 1. Reconstruct every sample in one pass, with a model that does not know the top mass.
-2. Take the shape of the QCD background from the pseudo-data's events without b-tags.
+2. Take the shape of the QCD background from the pseudo-data's events without b-tags, and let
+   the fit tilt it.
 3. Fit templates of the fitted top mass and of the W mass, which pins the jet energy scale.
 
 It writes histograms, templates for Combine, two plots and result.json to FOLDER.
@@ -29,6 +30,7 @@ from coffea.analysis_tools import Weights
 from coffea.nanoevents import BaseSchema
 from iminuit import Minuit
 from iminuit.cost import poisson_chi2
+from scipy.interpolate import CubicSpline
 from scipy.ndimage import gaussian_filter1d
 
 from pairton_hep import (
@@ -46,6 +48,8 @@ CROSS_SECTIONS = {"ttbar": 380.0, "qcd": 500_000.0, "qcd_bb": 2_000.0}  # pb, ro
 JET_SCALE, TAG_RATE = 0.02, 0.05  # one standard deviation of each
 QCD = {"qcd": "HardQCD:all = on", "qcd_bb": "HardQCD:hardbbbar = on"}
 MASS_AXIS = hist.axis.Regular(18, 120, 255, name="mass", label="Fitted top mass [GeV]")
+WIDE_AXIS = hist.axis.Regular(24, 105, 285, name="mass")  # with room to stretch a template
+FITTED_BINS = slice(2, 20)  # those of MASS_AXIS
 W_AXIS = hist.axis.Variable([0, 74, 79, 84, 200], name="w", label="Mean W mass [GeV]")
 
 
@@ -105,15 +109,25 @@ ANALYSIS = PairtonProcessor(
     binning={"fit_mass": MASS_AXIS},
     histograms={
         "masses": (
-            [MASS_AXIS, W_AXIS],
+            [WIDE_AXIS, W_AXIS],
             lambda events, reco: [reco.fitMass, ak.mean(reco.w.mass, axis=1)],
         )
     },
 )
 
 
-def counts(out, dataset, region="signal", systematic="nominal"):
-    return out[dataset]["masses"][{"region": region, "systematic": systematic}].values()
+def counts(out, dataset, region="signal", systematic="nominal", bins=FITTED_BINS):
+    return out[dataset]["masses"][{"region": region, "systematic": systematic}].values()[bins]
+
+
+def cumulative(values):
+    """The number of events below any fitted mass, for each bin of the W mass."""
+    return CubicSpline(WIDE_AXIS.edges, np.pad(values.cumsum(0), ((1, 0), (0, 0))))
+
+
+def stretched(below, factor, axis):
+    """The counts in the bins of `axis`, if every fitted mass were `factor` times as large."""
+    return np.diff(below(axis.edges / factor), axis=0).clip(min=1e-3)
 
 
 def smoothed(values):
@@ -123,38 +137,51 @@ def smoothed(values):
 
 @dataclass
 class Model:
-    """The expected counts in the signal region, as a function of the fit's parameters."""
+    """The expected counts in the signal region, as a function of the fit's parameters.
 
-    coefficients: np.ndarray
-    """For the log of each bin, a parabola in the top mass. That is exact for a Gaussian peak, and
-    a higher order would follow the templates' noise."""
+    The peak follows the true mass, so a sample of one mass can be stretched to any other. Then all
+    samples make one template, with far less noise than an interpolation between them has.
+    """
+
+    below: CubicSpline
+    """The `cumulative` signal for a top of 172.5 GeV."""
     shifts: dict
-    """For each systematic, the relative change of each bin by one standard deviation."""
+    """For each systematic, the same after a change by one standard deviation."""
     qcd: np.ndarray
 
     @classmethod
     def of(cls, out, masses, qcd):
-        templates = np.array([counts(out, f"ttbar_{mass}") for mass in masses])
-        x = np.subtract(masses, 172.5)
-        floor = 1e-4 * templates.sum() / len(x)  # for bins that a sample left empty
-        logs = np.log(templates.reshape(len(x), -1) + floor)
-        coefficients = np.polynomial.polynomial.polyfit(x, logs, 2)
-        shifts = {}
+        def pooled(systematic):
+            samples = (counts(out, f"ttbar_{m}", "signal", systematic, slice(None)) for m in masses)
+            parts = [
+                stretched(cumulative(s), 172.5 / m, WIDE_AXIS)
+                for s, m in zip(samples, masses, strict=True)
+            ]
+            return np.mean(parts, axis=0)
+
+        nominal, shifts = pooled("nominal"), {}
         for name, pair in {"jes": ("jes_up", "jes_down"), "btag": ("btagUp", "btagDown")}.items():
-            up, down = (sum(counts(out, f"ttbar_{m}", systematic=s) for m in masses) for s in pair)
-            total = np.maximum(templates.sum(0), 1e-9)
-            shifts[name] = ((up - down) / 2 / total).clip(-1, 1).ravel()
-        return cls(coefficients, shifts, (qcd / qcd.sum()).ravel())
+            up, down = map(pooled, pair)
+            shifts[name] = cumulative(nominal * np.sqrt(up / down).clip(1 / 3, 3))
+        return cls(cumulative(nominal), shifts, qcd)
 
     def signal(self, mass, jes=0.0, btag=0.0):
-        nominal = np.polynomial.polynomial.polyval(mass - 172.5, self.coefficients)
-        return np.exp(nominal + jes * self.shifts["jes"] + btag * self.shifts["btag"])
+        nominal, with_jes, with_btag = (
+            stretched(below, mass / 172.5, MASS_AXIS).ravel()
+            for below in (self.below, self.shifts["jes"], self.shifts["btag"])
+        )
+        return nominal * (with_jes / nominal) ** jes * (with_btag / nominal) ** btag
+
+    def background(self, number, tilt):
+        """QCD with b-quarks is not quite like that without, so its slope in mass is left free."""
+        shape = self.qcd * np.exp(tilt * np.linspace(-1, 1, len(self.qcd)))[:, None]
+        return number * shape.ravel() / shape.sum()
 
     def fit(self, observed, constraints=(0.0, 0.0)):
         """The nuisance parameters are in standard deviations, around `constraints`."""
 
-        def cost(mass, strength, background, jes, btag):
-            expected = strength * self.signal(mass, jes, btag) + background * self.qcd
+        def cost(mass, strength, background, tilt, jes, btag):
+            expected = strength * self.signal(mass, jes, btag) + self.background(background, tilt)
             return (
                 poisson_chi2(observed.ravel(), expected)
                 + (jes - constraints[0]) ** 2
@@ -162,10 +189,11 @@ class Model:
             )
 
         minuit = Minuit(
-            cost, mass=172.5, strength=1, background=0.2 * observed.sum(), jes=0, btag=0
+            cost, mass=172.5, strength=1, background=0.2 * observed.sum(), tilt=0, jes=0, btag=0
         )
-        minuit.limits["mass"] = TEMPLATE_MASSES[0], TEMPLATE_MASSES[-1]
+        minuit.limits["mass"] = 155, 190  # as far as WIDE_AXIS lets the template stretch
         minuit.limits["strength", "background"] = 0, None
+        minuit.limits["tilt", "jes", "btag"] = -5, 5
         return minuit.migrad().hesse()
 
 
@@ -202,7 +230,7 @@ def plot_closure(results, pulls, path):
         for mass, these in zip(true, pulls, strict=True):
             label = f"{mass} GeV: mean {these.mean():.2f}, width {these.std():.2f}"
             mplhep.histplot(np.histogram(these, 16, (-4, 4)), label=label, ax=right, yerr=False)
-        right.set(xlabel="Pull", ylabel="Pseudo-experiments", ylim=(0, 1.4 * right.get_ylim()[1]))
+        right.set(xlabel="Pull", ylabel="Pseudo-experiments", ylim=(0, 1.6 * right.get_ylim()[1]))
         right.legend(fontsize=13)
         figure.savefig(path, dpi=100)
 
@@ -222,10 +250,13 @@ def plot_post_fit(model, fit, observed, path):
         return fit.values["strength"] * model.signal(**values)
 
     shifted = {name: signal(**{name: fit.errors[name]}) for name in ("jes", "btag")}
-    qcd = fit.values["background"] * model.qcd
+    qcd, more_qcd = (
+        model.background(fit.values["background"] + change, fit.values["tilt"])
+        for change in (0, fit.errors["background"])
+    )
     stack = {
         "data": histogram(observed),
-        "qcd": histogram(qcd, {"rate": qcd + fit.errors["background"] * model.qcd}),
+        "qcd": histogram(qcd, {"rate": more_qcd}),
         "ttbar": histogram(signal(), shifted),
     }
     figure = plot_stack(stack, "mass", data="data", samples={"qcd": "QCD", "ttbar": r"$t\bar{t}$"})
@@ -241,7 +272,9 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--collisions", type=int, default=100_000, help="in each signal sample")
     parser.add_argument("--full", action="store_true", help="run Delphes, not the fast mode")
-    parser.add_argument("--data-masses", type=float, nargs="+", default=[170.0, 176.0])
+    parser.add_argument(
+        "--data-masses", type=float, nargs="+", default=[168.5, 170.0, 174.0, 176.0]
+    )
     parser.add_argument("--luminosity", type=float, default=15.0, help="in 1/pb")
     parser.add_argument("--toys", type=int, default=200)
     parser.add_argument("--workers", type=int, default=2)

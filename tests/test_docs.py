@@ -89,11 +89,11 @@ def test_the_lepton_jets_analysis(shared, monkeypatch):
 
 def test_the_top_mass_measurement(delphes, monkeypatch):
     monkeypatch.setenv("PAIRTON_DELPHES", str(delphes.prefix))
-    options = ["--collisions", "2000", "--data-masses", "180", "--toys", "20", "--workers", "1"]
+    options = ["--collisions", "2000", "--data-masses", "186", "--toys", "20", "--workers", "1"]
     program = ROOT / "processors/top_mass_measurement.py"
     subprocess.run([sys.executable, program, "work", "--luminosity", "1", *options], check=True)
     (result,) = json.loads(Path("work/result.json").read_text())
-    assert 174 < result["mean_mass"] < 185  # samples this small find only a template's own mass
+    assert 176 < result["mean_mass"] < 190  # the fit starts at 172.5, and has twenty events
     assert Path("work/top_mass.png").exists()
 
 

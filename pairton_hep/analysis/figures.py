@@ -16,7 +16,8 @@ from pairton_hep.common.errors import PairtonError
 
 PANEL = (6.4, 5.2)
 """Inches."""
-_SIZES = {
+_FONTS = {
+    "mathtext.fontset": "stixsans",  # mplhep's own holds only while its style is in force
     "font.size": 15,
     "axes.labelsize": 16,
     "axes.titlesize": 15,
@@ -33,7 +34,7 @@ def check_format(path: Path) -> None:
 
 @contextmanager
 def styled() -> Iterator[None]:
-    with matplotlib.style.context([mplhep.style.CMS, _SIZES]):
+    with matplotlib.style.context([mplhep.style.CMS, _FONTS]):
         yield
 
 
