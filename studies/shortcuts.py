@@ -15,9 +15,9 @@ from samples import sample
 
 from pairton_hep import Pairton
 from pairton_hep.analysis import reruns
+from pairton_hep.analysis.views import scaled
 from pairton_hep.evaluation import outcomes
 from pairton_hep.inputs.events import Events
-from pairton_hep.inputs.leptons import with_changed_jets
 from pairton_hep.inputs.selection import Selection
 from pairton_hep.model.weights import save_model
 from pairton_hep.training.start import copy_of, with_config
@@ -39,13 +39,10 @@ CUTS = (0.05, 0.1, 0.3, 0.5)
 
 def variations(events: Events) -> Iterator[Events]:
     """All jets up, all down, and each its own way; then the missing momentum alone."""
-    rng, (pt, mass) = np.random.default_rng(0), (events.jets[name] for name in ("pt", "mass"))
+    rng = np.random.default_rng(0)
     for size in (0.003, 0.01, 0.03):
-        for direction in (1, -1, rng.choice([-1, 1], len(pt))):
-            factor = np.float32(1 + size * direction)
-            yield with_changed_jets(events, pt * (factor - 1)).with_jets(
-                pt=pt * factor, mass=mass * factor
-            )
+        for direction in (1, -1, rng.choice([-1, 1], len(events.owner))):
+            yield scaled(events, 1 + size * direction)[0]
         if "met_pt" in events.columns:
             met = events.columns["met_pt"] * (1 + size * rng.normal(size=len(events)))
             yield replace(events, columns=events.columns | {"met_pt": met})

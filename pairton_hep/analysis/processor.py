@@ -190,8 +190,8 @@ class PairtonProcessor(processor.ProcessorABC):
         yield self._to_fill(selected, candidates, generated)
 
         varied = (self._varied(name, nominal, labelled) for name in self.variations)
-        to_rerun = partial(self._to_rerun, selected, candidates)
-        for variation, found in reruns.rerun(pairton, candidates, varied, to_rerun):
+        to_rerun = ((v, v.seen.events, self._to_rerun(selected, candidates, v)) for v in varied)
+        for variation, found in reruns.rerun(pairton, candidates, to_rerun):
             yield self._to_fill(variation, found, generated)
 
     def _varied(self, name: str, nominal: View, labelled: Events) -> _Selected:
@@ -206,10 +206,8 @@ class PairtonProcessor(processor.ProcessorABC):
             return self._select(name, view, flat.with_jets(label=labelled.jets["label"]))
         return self._select(name, view, self._with_truth(view, flat))
 
-    def _to_rerun(
-        self, nominal: _Selected, candidates: Candidates, varied: _Selected
-    ) -> tuple[Events, Array]:
-        """The varied events, and which have changed and have any chance to pass `min_prob`."""
+    def _to_rerun(self, nominal: _Selected, candidates: Candidates, varied: _Selected) -> Array:
+        """Which events have changed and have any chance to pass `min_prob`."""
         shifts = reruns.largest_shifts(varied.seen, nominal.seen)
         anew = shifts > 0
         if (
@@ -218,7 +216,7 @@ class PairtonProcessor(processor.ProcessorABC):
             and reruns.has_measured_bound(self.pairton)
         ):
             anew &= reruns.may_reach(self.min_prob, candidates.columns["prob"], shifts)
-        return varied.seen.events, anew
+        return anew
 
     @property
     def _weighs_candidates(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -54,9 +54,10 @@ def largest_shifts(varied: Seen, nominal: Seen) -> Array:
     shifts, filled = np.zeros(len(ours)), ours.counts > 0
     shifts[filled] = np.maximum.reduceat(of_jets, ours.starts[filled])
 
+    of_met = _met_change(ours, theirs) / _MET_SCALE if "met_pt" in ours.columns else np.inf
     for name, values in ours.columns.items():
         differs = ~np.isclose(values, theirs.columns[name], rtol=1e-9, atol=1e-9)
-        shift = _met_change(ours, theirs) / _MET_SCALE if name.startswith("met_") else np.inf
+        shift = of_met if name.startswith("met_") else np.inf
         shifts = np.where(differs, np.maximum(shifts, shift), shifts)
     return np.nan_to_num(shifts, nan=np.inf, posinf=np.inf)
 
@@ -85,12 +86,11 @@ def has_measured_bound(pairton: Pairton) -> bool:
 def rerun(
     pairton: Pairton,
     nominal: Candidates,
-    variations: Iterable[T],
-    what: Callable[[T], tuple[Events, Array]],
+    variations: Iterable[tuple[T, Events, Array]],
 ) -> Iterator[tuple[T, Candidates]]:
     """Each variation with its candidates.
 
-    `what` gives its events, and which of them to reconstruct anew; the others keep their nominal
+    Each comes with its events, and which of them to reconstruct anew; the others keep their nominal
     candidates. The events of several variations share the network's batches.
     """
     held: list[tuple[T, Array, Events]] = []
@@ -103,8 +103,7 @@ def rerun(
             rows = np.where(anew, len(anew) + np.cumsum(anew) - 1, np.arange(len(anew)))
             yield variation, Candidates.concatenate([nominal, own]).take(rows)
 
-    for variation in variations:
-        events, anew = what(variation)
+    for variation, events, anew in variations:
         held.append((variation, anew, events.keep(anew)))
         if len(held) == _MOST_VARIATIONS or sum(len(some) for *_, some in held) >= _ENOUGH_EVENTS:
             yield from finished()

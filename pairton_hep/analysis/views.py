@@ -137,7 +137,7 @@ class View:
                 if isinstance(jets, Real)
                 else per_object(concrete(jets), self.flat.counts, f"the variation {name}")
             )
-            flat, shift = _scaled(self.flat, factor)
+            flat, shift = scaled(self.flat, factor)
             must_reread = changes or leptons is not self.leptons or self.reader.depends_on_jet_scale
             if not (shown or self.btag or must_reread):
                 return self, flat
@@ -258,7 +258,7 @@ def _is_real(events: Events) -> Array:
     return (events.jets["pt"] > 0) & is_physical(*(events.jets[name] for name in KINEMATICS))
 
 
-def _scaled(events: Events, factor: Any) -> tuple[Events, Array]:
+def scaled(events: Events, factor: Any) -> tuple[Events, Array]:
     """The events with their jets scaled and the missing momentum to match; each change in pT."""
     factor = np.where(_is_real(events), factor, 1).astype(np.float32)
     pt, mass = (events.jets[name] * factor for name in ("pt", "mass"))

@@ -226,7 +226,9 @@ def analysis(jets, monkeypatch):
 
 def test_regions_weights_and_own_histograms_take_one_pass(analysis, jets, reco):
     out, calls = analysis
-    assert 600 < sum(calls) <= 2 * 600  # nor does a variation that changes nothing run the network
+    # Under jes_up the events with enough jets run again, and under the other variation none.
+    enough = ak.sum((1.05 * jets.pt > 25) & (abs(jets.eta) < 2.5), axis=1) >= 6
+    assert sum(calls) == 600 + ak.sum(enough)
     assert list(out["top_mass"].axes["systematic"]) == [
         "nominal",
         "pileupDown",

@@ -281,7 +281,7 @@ def test_large_jets(delphes, form):
 def test_a_mass_range_is_covered(delphes):
     succeeds(simulate(delphes, "-n", 1000, "--fast", "--seed", 1, "--topology", "ttbar-anymass"))
     masses = fit.observables(read("x.root"), TTBAR)["Top mass"][0]
-    assert np.quantile(masses, 0.1) < 160 < 240 < np.quantile(masses, 0.9)
+    assert np.quantile(masses, 0.1) < 160 < 250 < np.quantile(masses, 0.9)
 
 
 @pytest.mark.parametrize("crash", ["kill -SEGV $$", "echo ' *** Break *** bus error'; exit 129"])
