@@ -78,6 +78,11 @@ _LOW_RATE = 0.001
     help="A joint model whose probabilities replace the true labels. Not in the paper.",
 )
 @click.option(
+    "--truth-share",
+    type=float,
+    help="With --teacher: the weight that the true labels keep, from 0 to 1.  [default: 0]",
+)
+@click.option(
     "--dropout", type=float, help="With --preset paper. The paper has 0.25.  [default: 0]"
 )
 @click.option(

@@ -57,13 +57,15 @@ class JointObjective(Objective):
         inputs = teacher.jittered(inputs) if taught else inputs
         scored = self.network.score(inputs, self.plan.precision)
         posterior = loss.enriched(scored.posterior, enrichment)
-        if taught:
+        truth_share, total = self.plan.truth_share if taught else 1.0, inputs.new_zeros(())
+        if truth_share > 0:
+            before, after = loss.negative_log_likelihoods(posterior, _truth(scored, batch))
+            total = total + truth_share * (before + after).sum() / 2
+        if truth_share < 1:
             with torch.no_grad():
                 target = loss.enriched(self.teachers[0].score(inputs).posterior, enrichment)
             before, after = loss.distillation_losses(posterior, target)
-        else:
-            before, after = loss.negative_log_likelihoods(posterior, _truth(scored, batch))
-        total = (before + after).sum() / 2
+            total = total + (1 - truth_share) * (before + after).sum() / 2
         if scored.jet_logits is not None:
             from_decay = upload((batch.labels > 0).astype(np.float32), self.device)
             ranking = binary_cross_entropy_with_logits(

@@ -46,7 +46,8 @@ class PaperObjective(Objective):
         graphs = at_random_level(masking_levels(shown, self._steps, event.tables))
         target = adjacency(true, event.tables)
         if self.teachers and self.teachers[0].searched(event.tables.jets) == event.tables.jets:
-            target = teacher.edge_probabilities(self.teachers[0], inputs, batch.slots, graphs)
+            taught = teacher.edge_probabilities(self.teachers[0], inputs, batch.slots, graphs)
+            target = taught.lerp(target, self.plan.truth_share)
         logits = self.network.edge_logits(event, graphs)
         return masked_cross_entropy(logits, target, graphs.visible).sum()
 

@@ -34,6 +34,8 @@ class Plan(Settings):
     """Train for other tag rates, energy scales and jet cuts too."""
     teacher: str | None = None
     """A joint model, whose probabilities replace the true labels."""
+    truth_share: float = Field(default=0.0, ge=0, le=1)
+    """With a `teacher`, the weight that the true labels keep."""
     own_choices: float = Field(default=0.0, ge=0, le=1)
     """For the paper's method: the share of batches that reveal the network's own choices, right
     or wrong, in place of the truth. The paper's appendix C suggests it."""

@@ -41,6 +41,7 @@ from pairton_hep.training.batches import by_multiplicity, training_batches
 from pairton_hep.training.invented_taggers import invented_tag_rates
 from pairton_hep.training.joint_objective import JointObjective
 from pairton_hep.training.muon import Muon
+from pairton_hep.training.paper_objective import PaperObjective
 from pairton_hep.training.plan import Plan
 from pairton_hep.training.samples import Source, prepare
 from pairton_hep.training.start import copy_of, fresh_network
@@ -88,6 +89,24 @@ def test_the_papers_loss_alone_learns_with_one_pass_a_step(teacher):
     assert efficiency("--model", "m") > 0.25
     reco = annotated(SAMPLE, "--model", "m", "--truth")
     assert ak.sum(reco.top.prob) == pytest.approx(ak.sum(reco.top.match == 1), rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("decoder", "objective"), [("joint", JointObjective), ("iterative", PaperObjective)]
+)
+def test_the_truth_share_mixes_the_teachers_loss_with_the_true_one(decoder, objective, monkeypatch):
+    monkeypatch.setattr("pairton_hep.training.teacher.jittered", lambda inputs: inputs)
+    network, batch = copy_of("ttbar", decoder=decoder), random_batch(TTBAR, 7, batch=10)
+
+    def loss(**options):
+        made = objective(network, Plan(**options), CPU)
+        torch.manual_seed(0)
+        return made(batch).item()
+
+    true, taught = loss(), loss(teacher="ttbar")
+    assert taught != pytest.approx(true, rel=1e-3)
+    mixed = loss(teacher="ttbar", truth_share=0.3)
+    assert mixed == pytest.approx(0.3 * true + 0.7 * taught, rel=1e-5)
 
 
 def test_the_teachers_targets_agree_with_what_is_visible():
