@@ -41,8 +41,10 @@ from pairton_hep.topology import Topology
 
 T = TypeVar("T")
 
-_CPU_CHUNK, _GPU_CHUNK = 25_000, 250_000
-_PAPER_CHUNK = 2_000  # the pairformer takes seconds for these, which an interrupt waits for
+# The most and the fewest events in a chunk. Each leaves over a slower batch of each multiplicity,
+# but a progress bar waits for it: some ten seconds with the pairformer.
+_CPU_CHUNKS = {"joint": (25_000, 1_000), "iterative": (10_000, 80)}
+_GPU_CHUNK = 250_000
 _GPU_THREADS = 4  # enough to select and build; more would only make the GPU's batches smaller
 
 
@@ -179,10 +181,10 @@ class Pairton:
 
     def chunk_size(self, entries: int) -> int:
         """A size that shares so many events evenly among the threads."""
-        most = _CPU_CHUNK if self.model.network.decoder == "joint" else _PAPER_CHUNK
-        smallest, threads = most // 25, self._threads()
+        most, smallest = _CPU_CHUNKS[self.model.network.decoder]
         if choose_device(self.options.device).type != "cpu":
             most = _GPU_CHUNK
+        threads = self._threads()
         chunks = threads * max(1, -(-entries // (threads * most)))
         return max(-(-entries // chunks), smallest)
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import multiprocessing
 import os
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from contextvars import ContextVar
 from typing import TypeVar
 
 import loky
@@ -16,6 +18,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _BATCH_SYSTEM_LIMITS = ("OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK", "NSLOTS", "NCPUS")
+_abandoned = ContextVar[threading.Event | None]("abandoned", default=None)
 
 
 def available_cores() -> int:
@@ -30,18 +33,31 @@ def available_cores() -> int:
     return max(1, min([loky.cpu_count(), *limits]))
 
 
+def stop_if_abandoned() -> None:
+    """Within a function that `ordered_map` runs: give up if nobody will take the result."""
+    if (abandoned := _abandoned.get()) and abandoned.is_set():
+        raise CancelledError
+
+
 def ordered_map(
     function: Callable[[T], R],
     items: Iterable[T],
     threads: int,
-    initializer: Callable[[], None] | None = None,
+    initializer: Callable[[], None] = lambda: None,
     cancel: Callable[[], None] = lambda: None,
 ) -> Iterator[R]:
     """`map` on threads. It runs only a little ahead of its consumer, so memory stays bounded.
 
-    If the consumer stops early, `cancel` is called to end the work that is under way.
+    If the consumer stops early, the work that is under way ends at its next `stop_if_abandoned`,
+    or by `cancel`.
     """
-    pool = ThreadPoolExecutor(threads, initializer=initializer)
+    abandoned = threading.Event()
+
+    def start_thread() -> None:
+        _abandoned.set(abandoned)
+        initializer()
+
+    pool = ThreadPoolExecutor(threads, initializer=start_thread)
     pending: deque[Future[R]] = deque()
 
     def next_result() -> R:
@@ -56,6 +72,7 @@ def ordered_map(
         while pending:
             yield next_result()
     finally:
+        abandoned.set()
         pool.shutdown(wait=False, cancel_futures=True)
         while not all(future.done() for future in pending):
             cancel()

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pairton_hep.common.errors import PairtonError, option
+from pairton_hep.common.parallel import stop_if_abandoned
 from pairton_hep.inputs.events import Array
 from pairton_hep.inputs.selection import Group
 from pairton_hep.model.assignments import upload
@@ -50,6 +51,7 @@ def run(
     """
 
     def queue(batch: Group) -> tuple[Group, dict[str, Tensor]]:
+        stop_if_abandoned()
         shapes_repeat.set(len(batch) == _full_size(batch, network, device))
         large = None if batch.large_inputs is None else upload(batch.large_inputs, device)
         answer = vars(assign(upload(batch.inputs, device), large))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,13 +13,15 @@ from torch import Tensor, nn
 from pairton_hep.model.config import Activation
 
 L = TypeVar("L", bound=nn.Linear)
+Then = Activation | Literal["sigmoid"]
 
 shapes_repeat = ContextVar("shapes_repeat", default=False)
 """Whether the batch at hand is a full one, so that many others will have the same size."""
 _HAS_ONEDNN = (
     torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )
-_ONEDNN_ACTIVATIONS = {None: "none", "silu": "swish", "hardswish": "hardswish"}
+_ONEDNN_NAMES: dict[Then | None, str] = {None: "none", "silu": "swish"}
+_SMALL_PRODUCT = 2_000_000  # multiplications
 _SMALL_TENSOR = 60_000  # below so many numbers, an operation costs less than calling it
 
 
@@ -30,47 +32,66 @@ def infers_on_cpu(x: Tensor) -> bool:
     return inferring and x.is_cpu and not torch.compiler.is_exporting()
 
 
-class Linear(nn.Linear):
-    """A linear layer on [..., batch, width], and its activation if it has one.
+def linear(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    then: Then | None = None,
+    times: Tensor | None = None,
+) -> Tensor:
+    """A linear map of [..., batch, width], and either its activation or its product with `times`.
+
+    oneDNN does both in one pass over the result.
+    """
+    assert then is None or times is None
+    if (dtype := _onednn_type(x, weight)) is None:
+        result = nn.functional.linear(x, weight, bias)
+        result = _activated(then, result) if then else result
+        return result if times is None else result * times
+    x, weight, bias = x.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype)
+    if times is not None:
+        return torch.ops.mkldnn._linear_pointwise.binary(x, times, weight, bias, "mul")
+    return torch.ops.mkldnn._linear_pointwise(
+        x, weight, bias, _ONEDNN_NAMES.get(then, then), [], ""
+    )
+
+
+def _onednn_type(x: Tensor, weight: Tensor) -> torch.dtype | None:
+    """The format in which oneDNN is to multiply these, if it is to.
 
     torch gives float32 products to MKL, which on AMD processors runs at half the speed of oneDNN.
     But oneDNN keeps half a megabyte for each shape that it has met. So it gets the full batches,
-    whose shapes repeat, and MKL those that are left over.
+    whose shapes repeat, and MKL those that are left over. bfloat16 is oneDNN's in any case.
     """
+    if not (_HAS_ONEDNN and infers_on_cpu(x)):
+        return None
+    if x.numel() * len(weight) <= _SMALL_PRODUCT or len(weight) == 1:
+        return None
+    if torch.is_autocast_enabled("cpu"):
+        return torch.bfloat16 if torch.get_autocast_dtype("cpu") == torch.bfloat16 else None
+    return torch.float32 if x.dtype == torch.float32 and shapes_repeat.get() else None
+
+
+class Linear(nn.Linear):
+    """A linear layer on [..., batch, width], and its activation if it has one."""
 
     def __init__(
-        self, inputs: int, outputs: int, bias: bool = True, then: Activation | None = None
+        self, inputs: int, outputs: int, bias: bool = True, then: Then | None = None
     ) -> None:
         super().__init__(inputs, outputs, bias)
         self.then = then
 
     def forward(self, x: Tensor) -> Tensor:
-        if self._suits_onednn(x):
-            return _onednn(x, self.weight, self.bias, self.then)
-        result = nn.functional.linear(x, self.weight, self.bias)
-        return _activated(self.then, result) if self.then else result
-
-    def _suits_onednn(self, x: Tensor) -> bool:
-        if not (_HAS_ONEDNN and infers_on_cpu(x)) or torch.is_autocast_enabled("cpu"):
-            return False
-        large = x.numel() * self.out_features > 2_000_000 and self.out_features > 1
-        return large and x.dtype == torch.float32 and shapes_repeat.get()
+        return linear(x, self.weight, self.bias, self.then)
 
 
-class Unembedding(Linear):
+class Unembedding(nn.Linear):
     """A linear layer from [..., batch, width] to [features, ..., batch]."""
 
     def forward(self, x: Tensor) -> Tensor:
-        rows = x.flatten(0, -2)
-        result = _onednn(self.weight, rows) if self._suits_onednn(x) else self.weight @ rows.T
+        result = linear(self.weight, x.flatten(0, -2))
         result = result if self.bias is None else added(result, self.bias[:, None])
         return result.unflatten(1, x.shape[:-1])
-
-
-def _onednn(
-    x: Tensor, weight: Tensor, bias: Tensor | None = None, then: Activation | None = None
-) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, _ONEDNN_ACTIVATIONS[then], [], "")
 
 
 class RMSNorm(nn.RMSNorm):
@@ -112,19 +133,14 @@ def added(fresh: Tensor, term: Tensor) -> Tensor:
     return fresh + term if torch.is_grad_enabled() else fresh.add_(term)
 
 
-def gated(gate: Tensor, value: Tensor) -> Tensor:
-    """sigmoid(gate) · value; overwrites the gate when gradients are off."""
-    return gate.sigmoid() * value if torch.is_grad_enabled() else gate.sigmoid_().mul_(value)
-
-
 def contract(first: Tensor, second: Tensor, axis: int) -> Tensor:
     """``(first * second).sum(axis)``. A CPU adds term by term, which stays in its cache."""
     if not infers_on_cpu(first) or first.numel() < _SMALL_TENSOR:
         return (first * second).sum(axis)
-    (a, b), *others = zip(first.unbind(axis), second.unbind(axis), strict=True)
+    (a, *other_a), (b, *other_b) = first.unbind(axis), second.unbind(axis)
     total = a * b
-    for a, b in others:
-        total.addcmul_(a, b)
+    if other_a:  # in one call, so that other threads are seldom kept waiting for Python
+        torch._foreach_addcmul_([total] * len(other_a), other_a, other_b)
     return total
 
 
@@ -133,7 +149,9 @@ def activation(name: Activation) -> Callable[[Tensor], Tensor]:
     return partial(_activated, name)
 
 
-def _activated(name: Activation, fresh: Tensor) -> Tensor:
+def _activated(name: Then, fresh: Tensor) -> Tensor:
+    if name == "sigmoid":
+        return fresh.sigmoid()
     return getattr(nn.functional, name)(fresh, inplace=not torch.is_grad_enabled())
 
 

@@ -1,5 +1,7 @@
 """What both networks must do on any device, in any precision and in any batch."""
 
+import time
+
 import numpy as np
 import pytest
 import torch
@@ -7,8 +9,10 @@ from helpers import SMALL_PAPER, TINY, assert_same, random_batch, random_inputs,
 from torch._subclasses import FakeTensorMode
 
 from pairton_hep import Pairton, PairtonError
+from pairton_hep.common.parallel import ordered_map
 from pairton_hep.inputs.selection import Group
 from pairton_hep.model import batching, devices, layers
+from pairton_hep.model.network import Answer, layers_in
 from pairton_hep.model.weights import build_network
 from pairton_hep.topology import Topology
 from pairton_hep.training.joint_objective import JointObjective
@@ -45,6 +49,42 @@ def test_the_fast_paths_of_inference_give_the_results_of_training(config):
     torch.testing.assert_close(
         fast.probabilities[1:][same], plain.probabilities[same], atol=2e-4, rtol=1e-3
     )
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("then", [None, "sigmoid", "silu", "hardswish", "times"])
+def test_a_fused_linear_layer_equals_its_steps(precision, then):
+    torch.manual_seed(0)
+    x, weight, bias = torch.randn(7, 160, 64), torch.randn(48, 64) / 8, torch.randn(48)
+    wanted, options = x @ weight.T + bias, {"then": then}
+    if then == "times":
+        options = {"times": torch.rand(7, 160, 48).to(getattr(torch, precision))}
+        wanted = wanted * options["times"]
+    elif then:
+        wanted = getattr(torch.nn.functional, then)(wanted)
+    token = layers.shapes_repeat.set(True)
+    with torch.inference_mode(), layers_in(precision, x.device):
+        found = layers.linear(x, weight, bias, **options)
+    layers.shapes_repeat.reset(token)
+    assert found.dtype == getattr(torch, precision)
+    tolerance = 1e-5 if precision == "float32" else 0.03
+    torch.testing.assert_close(found.float(), wanted, atol=tolerance, rtol=tolerance)
+
+
+def test_work_that_nobody_waits_for_ends_at_its_next_batch(pairton):
+    event, batches = Group(np.arange(1), np.zeros((1, 6)), np.zeros((5, 6, 1), np.float32)), []
+
+    def slow(*_):
+        batches.append(time.sleep(0.05))
+        return Answer(torch.zeros(1), torch.zeros(1))
+
+    def work(count):
+        return batching.run(slow, [event] * count, pairton.model.network, torch.device("cpu"))
+
+    results = ordered_map(work, [3, 1200], threads=2)
+    assert len(next(results)) == 3
+    results.close()
+    assert len(batches) < 100
 
 
 def test_batches_shrink_when_memory_runs_out():

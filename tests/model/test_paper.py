@@ -149,7 +149,7 @@ def test_triangle_multiplication_follows_its_formula(name, formula, gradients):
     z = torch.nn.functional.rms_norm(pair, (8,), layer.norm.weight)
     a, b = torch.nn.functional.glu(layer.project(z)).chunk(2, -1)
     product = torch.einsum(f"{formula}->ijbc", a, b)
-    wanted = layer.gate(z).sigmoid() * layer.out(layer.out_norm(product))
+    wanted = plainly(layer.gate, z).sigmoid() * layer.out(layer.out_norm(product))
     with torch.set_grad_enabled(gradients):
         torch.testing.assert_close(layer(pair), wanted)
 

@@ -88,7 +88,7 @@ class PaperNetwork(Network):
 
     def event_size(self, jets: int) -> int:
         tables = self.tables(jets, torch.device("cpu"))
-        return max(24 * tables.tokens**2 * self.config.pair, 3 * search_size(tables))
+        return max(12 * tables.tokens**2 * self.config.pair, 3 * search_size(tables))
 
     def embed(self, inputs: Tensor, precision: Precision = "float32") -> Embedded:
         tables = self.tables_for(inputs)

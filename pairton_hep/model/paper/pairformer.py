@@ -9,23 +9,13 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import glu, silu
 
 from pairton_hep.model.config import PaperConfig
-from pairton_hep.model.layers import (
-    Embedding,
-    Linear,
-    RMSNorm,
-    Unembedding,
-    added,
-    contract,
-    gated,
-    zeroed,
-)
+from pairton_hep.model.layers import Linear, RMSNorm, Unembedding, added, contract, linear, zeroed
 
 
 def attend(qkv: Tensor, bias: Tensor | None, heads: int) -> Tensor:
-    """Σ_k softmax_k(q_j · k_k / √c + bias_kj) v_k, as [width, tokens, ..., batch].
+    """Σ_k softmax_k(q_j · k_k / √c + bias_kj) v_k, as [tokens, ..., batch, width].
 
     `qkv` is [3 · width, tokens, ..., batch], and `bias` [heads, k, j, ..., batch]. torch's fused
     kernels are made for long sequences. On ten jets, plain products along the batch are four times
@@ -35,7 +25,8 @@ def attend(qkv: Tensor, bias: Tensor | None, heads: int) -> Tensor:
     products, scale = contract(q[:, :, None], k[:, :, :, None], 1), q.shape[1] ** -0.5
     logits = products * scale if bias is None else bias.float().add(products, alpha=scale)
     weights = logits.softmax(1)
-    return contract(weights[:, None], v[:, :, :, None], 2).flatten(0, 1)
+    attended = contract(weights[:, None], v[:, :, :, None], 2).flatten(0, 1).to(qkv.dtype)
+    return attended.flatten(1).T.contiguous().unflatten(0, qkv.shape[1:])
 
 
 class TriangleMultiplication(nn.Module):
@@ -49,17 +40,19 @@ class TriangleMultiplication(nn.Module):
         self.incoming = incoming
         self.norm, self.out_norm = RMSNorm(width), RMSNorm(width)
         self.project = Linear(width, 4 * width, bias=False)
-        self.gate = Linear(width, width)
+        self.gate = Linear(width, width, then="sigmoid")
         self.out = zeroed(Linear(width, width, bias=False))
 
     def forward(self, z: Tensor) -> Tensor:
         z = self.norm(z)
-        a, b = (half.float().contiguous() for half in glu(self.project(z)).chunk(2, -1))
+        to_a, to_b, gate_a, gate_b = self.project.weight.chunk(4)
+        a = linear(z, to_a, times=linear(z, gate_a, then="sigmoid")).float()
+        b = linear(z, to_b, times=linear(z, gate_b, then="sigmoid")).float()
         if self.incoming:
             product = contract(b[:, :, None], a[:, None, :], 0)
         else:
             product = contract(a[:, None, :], b[None, :, :], 2)
-        return gated(self.gate(z), self.out(self.out_norm(product)))
+        return linear(self.out_norm(product), self.out.weight, times=self.gate(z))
 
 
 class TriangleAttention(nn.Module):
@@ -75,13 +68,13 @@ class TriangleAttention(nn.Module):
         self.norm = RMSNorm(width)
         self.project = Unembedding(width, 3 * width, bias=False)
         self.bias = Unembedding(width, heads, bias=False)
-        self.gate = Unembedding(width, width)
-        self.out = zeroed(Embedding(width, width, bias=False))
+        self.gate = Linear(width, width, then="sigmoid")
+        self.out = zeroed(Linear(width, width, bias=False))
 
     def forward(self, z: Tensor) -> Tensor:
         z = self.norm(z if self.ending else z.transpose(0, 1).contiguous())
         attended = attend(self.project(z), self.bias(z)[..., None, :], self.heads)
-        update = self.out(gated(self.gate(z), attended))
+        update = self.out(self.gate(z) * attended)
         return update if self.ending else update.transpose(0, 1)
 
 
@@ -99,13 +92,13 @@ class AttentionPairBias(nn.Module):
         self.bias = None
         if pair:
             self.bias = nn.Sequential(RMSNorm(pair), Unembedding(pair, heads, bias=False))
-        self.gate = Unembedding(width, width)
-        self.out = zeroed(Embedding(width, width, bias=False))
+        self.gate = Linear(width, width, then="sigmoid")
+        self.out = zeroed(Linear(width, width, bias=False))
 
     def forward(self, s: Tensor, z: Tensor) -> Tensor:
         s = self.norm(s)
         bias = self.bias(z).transpose(1, 2) if self.bias else None
-        return self.out(gated(self.gate(s), attend(self.project(s), bias, self.heads)))
+        return self.out(self.gate(s) * attend(self.project(s), bias, self.heads))
 
 
 class Transition(nn.Module):
@@ -118,8 +111,8 @@ class Transition(nn.Module):
         self.out = zeroed(Linear(2 * width, width, bias=False))
 
     def forward(self, x: Tensor) -> Tensor:
-        gate, value = self.project(self.norm(x)).chunk(2, -1)
-        return self.out(silu(gate) * value)
+        x, (to_gate, to_value) = self.norm(x), self.project.weight.chunk(2)
+        return self.out(linear(x, to_value, times=linear(x, to_gate, then="silu")))
 
 
 class PairUpdate(nn.Module):
