@@ -294,7 +294,7 @@ def test_a_job_that_crashes_is_run_again_once(delphes, tmp_path, crash):
         f'PATH={delphes.prefix}/bin:$PATH exec DelphesPythia8 "$@"\n'
     )
     wrapper.chmod(0o755)
-    command = "simulate", "-n", 20, "--delphes", tmp_path
+    command = "simulate", "-n", 20, "--seed", 1, "--delphes", tmp_path
     succeeds(hep(*command, "-o", "x.root"))
     assert description()["generated"] == 20
     wrapper.write_text(f"#!/bin/sh\n{crash}\n")
