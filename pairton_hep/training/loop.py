@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -64,11 +65,12 @@ def train(
     where, rank = _join_other_processes(choose_device(device))
     keep_freed_memory(megabytes=1024)
     with tempfile.TemporaryDirectory(prefix="pairton-") as scratch, exact_float32:
-        samples = prepare(
-            sources, plan.inputs, network.topology, Path(scratch), hold_out=not validation
+        read = partial(
+            prepare, options=plan.inputs, topology=network.topology, folder=Path(scratch)
         )
-        others = [Source(path) for path in validation]
-        checks = prepare(others, plan.inputs, network.topology, Path(scratch), hold_out=False)
+        matched_only = isinstance(network, PaperNetwork)
+        samples = read(sources, hold_out=not validation, matched_only=matched_only)
+        checks = read([Source(path) for path in validation], hold_out=False)
         network = _fitted_to_samples(network, plan, samples)
         held_out = _held_out(samples, checks, network, plan)
         _standardise(network, held_out)

@@ -53,18 +53,22 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             matrices = [matrix for matrix in group["params"] if matrix.grad is not None]
-            directions = [self._nesterov(matrix, group["momentum"]) for matrix in matrices]
-            if not matrices or not group["lr"]:
+            if not matrices:
                 continue
-            updates = orthogonalise(torch.stack(directions).to(self.dtype))
+            directions = self._nesterov(matrices, group["momentum"])
+            if not group["lr"]:
+                continue
+            updates = orthogonalise(directions.to(self.dtype)).to(directions.dtype).contiguous()
             size = 0.2 * max(updates.shape[1:]) ** 0.5
-            for matrix, update in zip(matrices, updates, strict=True):
-                matrix.mul_(1 - group["lr"] * group["weight_decay"])
-                matrix.sub_(update, alpha=group["lr"] * size)
+            torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
+            torch._foreach_sub_(matrices, updates.unbind(), alpha=group["lr"] * size)
 
-    def _nesterov(self, matrix: Tensor, momentum: float) -> Tensor:
-        assert matrix.grad is not None
-        state = self.state[matrix]
-        if not state:
-            state["momentum"] = torch.zeros_like(matrix)
-        return matrix.grad.lerp(state["momentum"].lerp_(matrix.grad, 1 - momentum), momentum)
+    def _nesterov(self, matrices: list[Tensor], momentum: float) -> Tensor:
+        """[n, rows, columns]. The ``_foreach`` calls are one kernel each on a GPU."""
+        for matrix in matrices:
+            if not self.state[matrix]:
+                self.state[matrix]["momentum"] = torch.zeros_like(matrix)
+        gradients = [matrix.grad for matrix in matrices if matrix.grad is not None]
+        averages = [self.state[matrix]["momentum"] for matrix in matrices]
+        torch._foreach_lerp_(averages, gradients, 1 - momentum)
+        return torch.stack(gradients).lerp_(torch.stack(averages), momentum)

@@ -32,6 +32,11 @@ class Objective(nn.Module, ABC):
         # In a list, torch does not take the teacher for a part of this module.
         self.teachers = [_teacher(plan.teacher, network, device)] if plan.teacher else []
 
+    @property
+    def evaluation_batch(self) -> int:
+        """Events at a time where there is no gradient. A GPU waits for each batch to be judged."""
+        return min(512 if self.device.type == "cpu" else 4096, self.largest_batch)
+
     @abstractmethod
     def validate(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
         """Each event's loss, and the jets [batch, slots] of its best complete assignment."""

@@ -28,20 +28,25 @@ def _decode(network: PaperNetwork, batch: Batch, precision: Precision) -> tuple[
     )
     right = np.column_stack([right, right.all(1)]).astype(np.float32)
     resonances, whole = network.calibration_features(event, decoded)
-    return resonances.transpose(0, 1), whole, upload(right, whole.device)
+    return resonances.transpose(0, 1).cpu(), whole.cpu(), torch.from_numpy(right)
 
 
-def calibrate(network: PaperNetwork, groups: list[Batch], precision: Precision) -> None:
+def calibrate(
+    network: PaperNetwork, groups: list[Batch], precision: Precision, batch_size: int
+) -> None:
+    """The fit runs on the CPU: it is small, and would wait for a GPU at each of its steps."""
     network.eval()
-    batches = [batch for group in groups for batch in in_batches(group, network, 64)]
+    batches = [batch for group in groups for batch in in_batches(group, network, batch_size)]
     parts = [_decode(network, batch, precision) for batch in batches]
     resonances, whole, right = (torch.cat(part) for part in zip(*parts, strict=True))
-    fit_calibration(network.calibration, resonances.transpose(0, 1).contiguous(), whole, right)
+    model = deepcopy(network.calibration).cpu()
+    fit_calibration(model, resonances.transpose(0, 1).contiguous(), whole, right)
+    network.calibration.load_state_dict(model.state_dict())
 
 
 def fit_calibration(model: Calibration, resonances: Tensor, whole: Tensor, right: Tensor) -> None:
     """Small samples need a strong prior, which is chosen by leaving out a fifth of the events."""
-    left_out = torch.arange(len(right), device=right.device) % 5 == 4
+    left_out = torch.arange(len(right)) % 5 == 4
     start = deepcopy(model.state_dict())
 
     def cross_entropy(rows: Tensor) -> Tensor:

@@ -63,7 +63,7 @@ class PaperObjective(Objective):
         return torch.stack(losses).mean(0), slot_table(decoded.assignment, event.tables)
 
     def finish(self, held_out: list[Batch]) -> None:
-        calibrate(self.network, held_out, self.plan.precision)
+        calibrate(self.network, held_out, self.plan.precision, self.evaluation_batch)
 
 
 def _shuffled(assignment: Known) -> Known:

@@ -39,6 +39,7 @@ class Source:
 class Sample:
     blocks: list[Path]
     events: int
+    """In the blocks."""
     share: float
     response: Response | None
     """For parton jets from the fast mode."""
@@ -73,19 +74,29 @@ def prepare(
     folder: Path,
     *,
     hold_out: bool,
+    matched_only: bool = False,
 ) -> list[Sample]:
+    """With `matched_only`, blocks leave out the events in which a quark has no jet at all."""
     wanted = hold_out * _HELD_OUT_EVENTS // max(len(sources), 1)
+    labelled_jets = matched_only * len(topology.slots)
     return [
-        _set_aside(source, options, topology, Path(tempfile.mkdtemp(dir=folder)), wanted)
+        _set_aside(
+            source, options, topology, Path(tempfile.mkdtemp(dir=folder)), wanted, labelled_jets
+        )
         for source in sources
     ]
 
 
 def _set_aside(
-    source: Source, options: InputOptions, topology: Topology, folder: Path, to_hold_out: int
+    source: Source,
+    options: InputOptions,
+    topology: Topology,
+    folder: Path,
+    to_hold_out: int,
+    labelled_jets: int,
 ) -> Sample:
     blocks, held, for_rates = list[Path](), list[Events](), list[Events]()
-    total, digest = 0, hashlib.sha256()
+    total, stored, digest = 0, 0, hashlib.sha256()
     with open_labelled(source.path, options, topology) as file:
         response = Response.of(file.description)
         for events in file.labelled_chunks(BLOCK):
@@ -100,8 +111,10 @@ def _set_aside(
                 to_hold_out -= len(held[-1])
                 events = events.keep(~aside)
             total += len(events)
+            events = events.keep(events.count(events.jets["label"] > 0) >= labelled_jets)
             if events.large_jets is not None:  # only the head for large jets will be trained
                 events = events.keep(events.large_jets.counts > 0)
+            stored += len(events)
             blocks.append(folder / f"{len(blocks)}.npz")
             np.savez(blocks[-1], allow_pickle=False, **_arrays(events))
     if not total:
@@ -113,7 +126,7 @@ def _set_aside(
     has_all = bool(np.mean(measured.count(measured.jets["pt"] > 0) < len(topology.slots)) > 0.01)
     held_out = seen(Events.concatenate(held), response, 0)
     return Sample(
-        blocks, total, source.share, response, tags, held_out, has_all, digest.hexdigest()
+        blocks, stored, source.share, response, tags, held_out, has_all, digest.hexdigest()
     )
 
 

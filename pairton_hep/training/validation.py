@@ -24,7 +24,7 @@ def validate(objective: Objective, groups: list[Batch]) -> Score:
     loss, events, right, matched = 0.0, 0, 0, 0
     for group in groups:
         usable = group[group.complete] if objective.matched_share == 1 else group
-        for batch in in_batches(usable, network, min(512, objective.largest_batch)):
+        for batch in in_batches(usable, network, objective.evaluation_batch):
             losses, jets = objective.validate(batch)
             loss, events = loss + losses.sum().item(), events + len(batch)
             if jets is not None:

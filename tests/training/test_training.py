@@ -282,6 +282,22 @@ def test_held_out_events_are_not_trained_on(tmp_path):
     assert not np.isin(sample.held_out.jets["phi"][sample.held_out.starts], trained).any()
 
 
+def test_the_papers_training_reads_again_only_the_events_that_it_can_use(tmp_path):
+    every, useful = (
+        prepare(
+            [Source(SAMPLE)], InputOptions(), TTBAR, tmp_path, hold_out=True, matched_only=only
+        )[0]
+        for only in (False, True)
+    )
+    jets = read_jets(SAMPLE)
+    matched = ak.sum(ak.sum(jets.label > 0, axis=1) == 6)
+    held = useful.held_out.count(useful.held_out.jets["label"] > 0) == 6
+    assert every.events + len(held) == len(jets)
+    assert useful.events + held.sum() == matched < len(jets) / 2
+    assert sum(map(len, useful.as_simulated(99))) == useful.events
+    assert len(useful.held_out) == len(every.held_out)  # the probabilities are fitted to all
+
+
 def test_a_models_own_inputs():
     """A per-jet column that gives the answer away must be learnt, asked for and used."""
     jets = read_jets(SAMPLE)
@@ -317,6 +333,7 @@ def test_what_cannot_be_trained(jets):
     unmatched = write("none.root", branches(jets) | {"jet_truthmatch": 0 * jets.label})
     fails(hep("train", unmatched), "no fully matched")
     fails(hep("train", unmatched, unmatched), "no fully matched")
+    fails(hep("train", unmatched, "--preset", "paper", "--vary"), "no fully matched")
     fails(
         hep("train", write("empty.root", branches(jets[:0]) | {"jet_truthmatch": jets.label[:0]})),
         "no events",
