@@ -7,6 +7,7 @@ from pathlib import Path
 import awkward as ak
 import coffea
 import numpy as np
+import pytest
 import torch
 import uproot
 import vector
@@ -32,6 +33,7 @@ SCRIPTS = Path(sysconfig.get_path("scripts"))
 TTBAR = Topology.load("ttbar")
 DELPHES_JETS_ADD = coffea.__version__ > "2026"  # before, not even to each other
 CPU = torch.device("cpu")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 SMALL_PAPER = PaperConfig(single=16, pair=8, blocks=1)
 TINY = JointConfig(
     single=8, pair=8, blocks=2, candidate=8, second_look=16, shortlist=4, rerank_above=0, max_jets=9

@@ -7,14 +7,13 @@ import numpy as np
 import pytest
 import torch
 import vector
-from helpers import assert_same, flat, indices
+from helpers import assert_same, flat, indices, needs_gpu
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pairton_hep import Pairton, PairtonError, Status
 
 seeded = settings(max_examples=5, derandomize=True, deadline=None, database=None)
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
 
 def passing(jets):

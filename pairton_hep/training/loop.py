@@ -192,9 +192,7 @@ def _take_steps(
     parts = -(-plan.batch_size // objective.largest_batch)
     size = -(-plan.batch_size // parts)
     batches = training_batches(samples, objective.network, plan, size, objective.matched_share, rng)
-    loss: torch.nn.Module = objective
-    if distributed.is_initialized():  # it averages the gradients of all processes
-        loss = torch.nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
+    backward = _averaged(objective) if distributed.is_initialized() else objective.backward()
 
     epoch = sum(sample.share * sample.events for sample in samples)
     clock = saved = time.monotonic()
@@ -211,18 +209,24 @@ def _take_steps(
                 saved = time.monotonic()
         if fraction == 1:
             return
-        events, read = _add_gradients(loss, islice(batches, parts), plan.batch_size)
+        events, read = _add_gradients(backward, islice(batches, parts))
         clock, before = time.monotonic(), clock
         run.step(events, read / epoch, clock - before)
 
 
+def _averaged(objective: Objective) -> Callable[[Batch], None]:
+    """Like `Objective.backward`, with the gradients averaged over all processes."""
+    loss = torch.nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
+    return lambda batch: objective.add_gradients(loss(batch))
+
+
 def _add_gradients(
-    loss: torch.nn.Module, batches: Iterator[tuple[Batch, float]], batch_size: int
+    backward: Callable[[Batch], None], batches: Iterator[tuple[Batch, float]]
 ) -> tuple[int, float]:
     """Return the number of events in the batches, and of those that were read to fill them."""
     events, read = 0, 0.0
     for batch, source_events in batches:
-        (loss(batch) / batch_size).backward()
+        backward(batch)
         events, read = events + len(batch), read + source_events
     return events, read
 

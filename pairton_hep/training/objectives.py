@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import ClassVar
 
 import torch
@@ -36,6 +37,14 @@ class Objective(nn.Module, ABC):
     def evaluation_batch(self) -> int:
         """Events at a time where there is no gradient. A GPU waits for each batch to be judged."""
         return min(512 if self.device.type == "cpu" else 4096, self.largest_batch)
+
+    def add_gradients(self, loss: Tensor) -> None:
+        """Of one batch's summed loss, as a share of the step's."""
+        (loss / self.plan.batch_size).backward()
+
+    def backward(self) -> Callable[[Batch], None]:
+        """What adds a batch's gradients to the network's, where one process trains alone."""
+        return lambda batch: self.add_gradients(self(batch))
 
     @abstractmethod
     def validate(self, batch: Batch) -> tuple[Tensor, Tensor | None]:

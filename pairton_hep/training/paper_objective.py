@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from pairton_hep.model.assignments import Truth, slot_table, upload
+from pairton_hep.model.assignments import Truth, descend, slot_table, upload
 from pairton_hep.model.paper.graphs import Known, adjacency, by_kind
 from pairton_hep.model.paper.loss import at_random_level, masked_cross_entropy, masking_levels
 from pairton_hep.model.paper.network import PaperNetwork
@@ -15,6 +17,7 @@ from pairton_hep.training.batches import Batch
 from pairton_hep.training.objectives import Objective
 from pairton_hep.training.paper_calibration import calibrate
 from pairton_hep.training.plan import Plan
+from pairton_hep.training.replay import Replay
 
 
 class PaperObjective(Objective):
@@ -33,27 +36,46 @@ class PaperObjective(Objective):
         network.calibration.requires_grad_(False)
         self._steps = network.steps[:1] if network.config.schedule == "one_shot" else network.steps
 
+    def _upload(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The inputs, and the true assignment."""
+        inputs = upload(batch.inputs, self.device)
+        tables = self.network.tables_for(inputs)
+        return inputs, Truth.of(batch.slots, tables).assignment(tables)
+
+    def _reveals_own_choices(self) -> bool:
+        return bool(self.plan.own_choices and torch.rand(()) < self.plan.own_choices)
+
     def forward(self, batch: Batch) -> Tensor:
-        inputs = _rotated(upload(batch.inputs, self.device))
+        return self._loss(*self._upload(batch), own_choices=self._reveals_own_choices())
+
+    def backward(self) -> Callable[[Batch], None]:
+        if not (self.plan.compile and self.device.type == "cuda"):
+            return super().backward()
+        replay = Replay(lambda *batch, **how: self.add_gradients(self._loss(*batch, **how)))
+        return lambda batch: replay(*self._upload(batch), own_choices=self._reveals_own_choices())
+
+    def _loss(self, inputs: Tensor, assignment: Tensor, *, own_choices: bool) -> Tensor:
+        inputs = _rotated(inputs)
         if self.teachers:
             inputs = teacher.jittered(inputs)
         event = self.network.embed(inputs, self.plan.precision)
-        true = by_kind(Truth.of(batch.slots, event.tables).candidates, self.network.topology)
+        true = by_kind(descend(assignment, event.tables), self.network.topology)
         shown = _shuffled(true)
-        if self.plan.own_choices and torch.rand(()) < self.plan.own_choices:
+        if own_choices:
             with torch.no_grad():
                 shown = self.network.decode(event).chosen
         graphs = at_random_level(masking_levels(shown, self._steps, event.tables))
         target = adjacency(true, event.tables)
         if self.teachers and self.teachers[0].searched(event.tables.jets) == event.tables.jets:
-            taught = teacher.edge_probabilities(self.teachers[0], inputs, batch.slots, graphs)
+            taught = teacher.edge_probabilities(self.teachers[0], inputs, assignment, graphs)
             target = taught.lerp(target, self.plan.truth_share)
         logits = self.network.edge_logits(event, graphs)
         return masked_cross_entropy(logits, target, graphs.visible).sum()
 
     def validate(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        event = self.network.embed(upload(batch.inputs, self.device), self.plan.precision)
-        true = by_kind(Truth.of(batch.slots, event.tables).candidates, self.network.topology)
+        inputs, assignment = self._upload(batch)
+        event = self.network.embed(inputs, self.plan.precision)
+        true = by_kind(descend(assignment, event.tables), self.network.topology)
         target, decoded = adjacency(true, event.tables), self.network.decode(event)
         masked, *later = masking_levels(true, self._steps, event.tables)
         losses = [masked_cross_entropy(decoded.logits[0], target, masked.visible)]

@@ -40,7 +40,8 @@ class Plan(Settings):
     """For the paper's method: the share of batches that reveal the network's own choices, right
     or wrong, in place of the truth. The paper's appendix C suggests it."""
     compile: bool = False
-    """Compile the pairformer's blocks, which needs a C++ compiler."""
+    """Compile the pairformer's blocks, which needs a C++ compiler. On a GPU, also replay each step
+    as a CUDA graph."""
     seed: int = Field(default=0, ge=0)
     selection: Selection = Selection()
     inputs: InputOptions = InputOptions()

@@ -10,8 +10,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from pairton_hep.inputs.events import Array
-from pairton_hep.model.assignments import Truth, descend, same_assignment
+from pairton_hep.model.assignments import descend, same_assignment
 from pairton_hep.model.joint.network import JointNetwork
 from pairton_hep.model.paper.graphs import MaskedGraphs, adjacency, by_kind
 
@@ -21,7 +20,7 @@ _JITTER = (0.04, 0.02, 0.02, 0.08)  # of log pT, eta, phi and log mass
 
 def jittered(inputs: Tensor) -> Tensor:
     """Move each jet a little. The teacher labels the moved event, so no pass repeats another."""
-    noise = torch.randn_like(inputs[:4]) * inputs.new_tensor(_JITTER)[:, None, None]
+    noise = [width * torch.randn_like(inputs[0]) for width in _JITTER]
     pt, eta, phi, mass = inputs[:4]
     moved = [pt * noise[0].exp(), eta + noise[1], phi + noise[2], mass * noise[3].exp()]
     return torch.cat([torch.stack(moved), inputs[4:]])
@@ -29,17 +28,17 @@ def jittered(inputs: Tensor) -> Tensor:
 
 @torch.no_grad()
 def edge_probabilities(
-    teacher: JointNetwork, inputs: Tensor, slots: Array, graphs: MaskedGraphs
+    teacher: JointNetwork, inputs: Tensor, true: Tensor, graphs: MaskedGraphs
 ) -> Tensor:
     """[graphs, tokens, tokens, batch]: each edge's probability, given the visible ones.
 
-    It sums over the best complete assignments, and over the true one, which is sure to agree with
+    It sums over the best complete assignments, and over the `true` one, which is sure to agree with
     what is visible.
     """
     posterior = teacher.score(inputs).posterior
     tables = posterior.tables
     best = posterior.search.best(tables.topology.patterns[0], _ASSIGNMENTS)
-    true = Truth.of(slots, tables).assignment(tables)[:, None]
+    true = true[:, None]
     listed = torch.cat([best, true], 1)
     weights = posterior.probability(listed).double() + 1e-30
     weights[-1] *= ~same_assignment(best, true, tables).any(0)

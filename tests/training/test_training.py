@@ -20,6 +20,7 @@ from helpers import (
     branches,
     fails,
     hep,
+    needs_gpu,
     random_batch,
     random_network,
     read_jets,
@@ -43,6 +44,7 @@ from pairton_hep.training.joint_objective import JointObjective
 from pairton_hep.training.muon import Muon
 from pairton_hep.training.paper_objective import PaperObjective
 from pairton_hep.training.plan import Plan
+from pairton_hep.training.replay import Replay
 from pairton_hep.training.samples import Source, prepare
 from pairton_hep.training.start import copy_of, fresh_network
 from pairton_hep.training.teacher import edge_probabilities
@@ -112,9 +114,10 @@ def test_the_truth_share_mixes_the_teachers_loss_with_the_true_one(decoder, obje
 def test_the_teachers_targets_agree_with_what_is_visible():
     batch, teacher = random_batch(TTBAR, 7, batch=10), load_model("ttbar").network
     tables = teacher.tables(7, CPU)
-    true = by_kind(Truth.of(batch.slots, tables).candidates, TTBAR)
+    truth, inputs = Truth.of(batch.slots, tables), torch.from_numpy(batch.inputs)
+    true = by_kind(truth.candidates, TTBAR)
     for graphs in masking_levels(true, reconstruction_steps(TTBAR), tables):
-        targets = edge_probabilities(teacher, torch.from_numpy(batch.inputs), batch.slots, graphs)
+        targets = edge_probabilities(teacher, inputs, truth.assignment(tables), graphs)
         torch.testing.assert_close(targets * graphs.visible, graphs.adjacency)
         torch.testing.assert_close(
             targets[0].sum(1), torch.ones(7, 10)
@@ -244,7 +247,22 @@ def test_two_processes_under_torchrun():
     assert load_model("model.safetensors").training["events"] > 4 * 8
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@needs_gpu
+def test_replayed_steps_on_a_gpu_give_the_usual_gradients():
+    torch.manual_seed(0)
+    weight = torch.randn(4, device="cuda", requires_grad=True)
+    weight.grad, expected = torch.zeros_like(weight), torch.zeros_like(weight)
+    replay = Replay(lambda x, *, power: ((x @ weight) ** power).sum().backward())
+    for rows, power in [(3, 2), (5, 2), (3, 3)] * 4:
+        x = torch.randn(rows, 4, device="cuda")
+        replay(x, power=power)
+        with torch.no_grad():
+            expected += power * (x @ weight) ** (power - 1) @ x
+            weight *= 0.9
+    torch.testing.assert_close(weight.grad, expected, rtol=1e-4, atol=1e-4)
+
+
+@needs_gpu
 def test_training_on_a_gpu():
     succeeds(hep("train", SAMPLE, "--steps", 120, "--batch-size", 64, "--device", "cuda"))
     assert efficiency("--model", "model.safetensors") > 0.4

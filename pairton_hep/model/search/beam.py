@@ -53,10 +53,10 @@ class BeamSearch:
         extended by the other's gives the same assignment, so the later row must not be.
         """
         alike = kinds.count(kinds[-1])
-        same_kind = torch.tensor([[a == b for b in kinds] for a in kinds], device=held.device)
+        same_kind = [slice(kinds.index(k), kinds.index(k) + kinds.count(k)) for k in kinds]
         equal = held[:, None, :, :, None] == held[None, :, :, None, :]
         # [resonance of the earlier row, batch, earlier row, later row]
-        missing_later = ~(equal & same_kind[..., None, None, None]).any(1)
+        missing_later = ~torch.stack([equal[i, like].any(0) for i, like in enumerate(same_kind)])
         differ_in_one = (missing_later[-alike:].sum(0) == 1) & ~missing_later[:-alike].any(0)
         differ_in_one &= torch.ones_like(differ_in_one).triu(1) & possible[..., None]
         difference = (missing_later[-alike:] * held[-alike:, :, :, None]).sum(0) * differ_in_one
