@@ -1,29 +1,32 @@
-"""Test and time both methods on a GPU, from arrays to candidates: python benchmarks/gpu.py"""
+"""Time both methods on a GPU, beside the same machine's cores: python benchmarks/gpu.py"""
 
 from __future__ import annotations
 
 import argparse
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import inputs
 import interfaces
 
-ROOT = Path(__file__).parents[1]
-
 
 def main(device: str, events: int, folder: Path) -> None:
-    subprocess.run([sys.executable, "-m", "pytest", "-q", "-k", "gpu"], cwd=ROOT, check=True)
-    print("| Method | Precision | Events a second | Times the CPU |\n|---|---|--:|--:|")
-    for decoder, number in (("joint", events), ("iterative", events // 10)):
-        few, many = inputs.make(folder, number // 20), inputs.make(folder, number)
-        on_cpu = number // 20 / interfaces.python_call(few, decoder=decoder, device="cpu")
-        for precision in ("float32", "bfloat16"):
-            options = {"decoder": decoder, "device": device, "precision": precision}
-            rate = number / interfaces.python_call(many, **options)
-            print(f"| {decoder} | {precision} | {rate:,.0f} | {rate / on_cpu:.1f} |", flush=True)
+    print("| Method | Case | Events | Events a second | Times the CPU |\n|---|---|--:|--:|--:|")
+    for decoder, on_cpu, on_gpu in (("joint", 1, 1), ("iterative", 100, 4)):
+        few, many = (inputs.make(folder, events // part) for part in (on_cpu, on_gpu))
+        options = {"decoder": decoder, "device": device}
+        baseline = events // on_cpu / interfaces.python_call(few, decoder=decoder, device="cpu")
+        seconds = {
+            "Python call": interfaces.python_call(many, **options),
+            "The same in bfloat16": interfaces.python_call(many, **options, precision="bfloat16"),
+            "Processor": interfaces.coffea(many, **options),
+            "Command": interfaces.command(many, "--decoder", decoder, "--device", device)[0],
+        }
+        print(f"| {decoder} | Python call, CPU | {events // on_cpu:,} | {baseline:,.0f} | 1 |")
+        for case, time in seconds.items():
+            rate = events // on_gpu / time
+            figures = f"{events // on_gpu:,} | {rate:,.0f} | {rate / baseline:.1f}"
+            print(f"| {decoder} | {case} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":
