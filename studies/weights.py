@@ -140,6 +140,16 @@ def report(progress: Progress, score: Score | None) -> None:
         print(f"step {progress.step}, {progress.seconds:.0f} s: {score}", flush=True)
 
 
+def store_in_float16(weights: Path) -> None:
+    """This halves the pairformer's file. Its small calibration network stays in float32."""
+    model = load_model(weights)
+    network = with_config(model.network)
+    for name, part in network.named_children():
+        if name != "calibration":
+            part.half()
+    save_model(weights, network, model.selection, model.training, overwrite=True)
+
+
 def remake(name: str, folder: Path) -> Path:
     stage, output = STAGES[name], folder / f"{name}.safetensors"
     if output.exists():
@@ -169,6 +179,8 @@ def remake(name: str, folder: Path) -> Path:
     sources = [Source(sample(folder, source), share) for source, share in stage.shares.items()]
     validation = [sample(folder, source) for source in stage.validation]
     loop.train(network, sources, output, plan, validation=validation, report=report)
+    if name.startswith("paper/"):
+        store_in_float16(output)
     return output
 
 
