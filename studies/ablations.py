@@ -37,7 +37,7 @@ RUNS = {  # each with the share of batches that reveal the network's own choices
 
 
 def trained(folder: Path, name: str, seed: int, steps: int) -> Path:
-    weights, (config, own_choices) = folder / f"{name}-{seed}.safetensors", RUNS[name]
+    weights, (config, own_choices) = folder / f"{name}-{steps}-{seed}.safetensors", RUNS[name]
     if not weights.exists():
         plan = Plan(steps=steps, batch_size=128, compile=True, seed=seed)
         sources = [Source(sample(folder, f"paper_train_{part}")) for part in (1, 2)]
